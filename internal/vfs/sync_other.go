@@ -1,0 +1,8 @@
+//go:build !linux
+
+package vfs
+
+import "os"
+
+// syncData is F_FULLFSYNC on macOS and FlushFileBuffers on Windows.
+func syncData(f *os.File) error { return f.Sync() }

@@ -1,0 +1,101 @@
+// Package vfs is the engine's whole outside world: files, the clock and randomness. Nothing else
+// in the engine touches them, so a simulator that supplies an Env replays a run from its seed.
+package vfs
+
+import (
+	"context"
+	"io"
+	"math/rand/v2"
+	"time"
+)
+
+// Env is the environment that a store runs in.
+type Env struct {
+	FS    FS
+	Clock Clock
+	Rand  func() uint64 // safe for concurrent use
+}
+
+// System returns the real environment.
+func System() Env { return Env{FS: osFS{}, Clock: systemClock{}, Rand: rand.Uint64} }
+
+// NewID returns a random number that is never zero.
+func (e Env) NewID() uint64 { return max(e.Rand(), 1) }
+
+// FS is a file system. Errors match fs.ErrNotExist where a name is missing, and errs.ErrNoSpace
+// where the disk is full. A change to a directory is durable only after SyncDir. As on Windows,
+// Rename and Remove may refuse a file that is open or mapped.
+type FS interface {
+	// Open opens an existing file for reading.
+	Open(name string) (File, error)
+	// Edit opens an existing file for reading and writing.
+	Edit(name string) (File, error)
+	// Create opens a file for reading and writing, empty whether or not it existed.
+	Create(name string) (File, error)
+	// Rename atomically replaces to. Both names are in one directory.
+	Rename(from, to string) error
+	// Remove removes a file or an empty directory.
+	Remove(name string) error
+	// Mkdir makes one directory; it is fs.ErrExist if the name is taken.
+	Mkdir(name string) error
+	// List returns the names in a directory, sorted.
+	List(dir string) ([]string, error)
+	Stat(name string) (Info, error)
+	SyncDir(dir string) error
+
+	// Lock takes an exclusive lock on a file, which it creates, or fails at once with
+	// errs.ErrLocked. The lock ends with Close or with the process.
+	Lock(name string) (io.Closer, error)
+	// Locked reports whether someone holds the lock, and creates nothing. It may make a Lock at
+	// the same instant fail.
+	Locked(name string) (bool, error)
+}
+
+// Info describes a file or a directory.
+type Info struct {
+	Size  int64
+	IsDir bool
+}
+
+// File is an open file. Its methods are safe for concurrent use.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Size() (int64, error)
+	Truncate(size int64) error
+	// Sync makes the contents and the size durable, but not the name.
+	Sync() error
+	// Map maps length bytes (at least one) read-only. The mapping shows later writes and outlives
+	// the File. Where a mapping cannot reach past the end of the file, as on Windows, asking for
+	// that is errors.ErrUnsupported, and a mapped file cannot be truncated.
+	Map(length int64) (Mapping, error)
+}
+
+// Mapping is a file in memory. Touching its bytes can fault: do so under Guard.
+type Mapping interface {
+	Bytes() []byte
+	io.Closer
+}
+
+// Clock tells the time, which may jump.
+type Clock interface {
+	Now() time.Time
+	// Sleep waits for d, or returns ctx's error.
+	Sleep(ctx context.Context, d time.Duration) error
+}
+
+type systemClock struct{}
+
+func (systemClock) Now() time.Time { return time.Now() }
+
+func (systemClock) Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
