@@ -1,0 +1,165 @@
+package batch
+
+import (
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"math"
+)
+
+// Record is a decoded record. Its slices point into the batch; nil is Kafka's null.
+type Record struct {
+	Offset  int64
+	Time    int64 // in milliseconds since 1970
+	Key     []byte
+	Value   []byte
+	Headers Headers
+}
+
+// Headers are a record's encoded headers, without their count.
+type Headers []byte
+
+// Add appends one header. A nil value is null.
+func (h Headers) Add(key string, value []byte) Headers {
+	return appendBytes(append(binary.AppendVarint(h, int64(len(key))), key...), value)
+}
+
+// All yields each header's key and value.
+func (h Headers) All() iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		for at := 0; at < len(h); {
+			var key, value []byte
+			key, at = readBytes(h, at)
+			value, at = readBytes(h, at)
+			if at < 0 || key == nil || !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+// Len returns the number of headers, or -1 if they are malformed.
+func (h Headers) Len() int {
+	n := 0
+	for at := 0; at < len(h); n++ {
+		var key []byte
+		key, at = readBytes(h, at)
+		if _, at = readBytes(h, at); at < 0 || key == nil {
+			return -1
+		}
+	}
+	return n
+}
+
+// Decode reads into r the record at the start of data, a part of b's payload, and returns its
+// size. It reads only b's header.
+func (b Batch) Decode(data []byte, r *Record) (int, error) {
+	length, at := readVarint(data, 0)
+	if at < 0 || length < 1 || length > int64(len(data)-at) {
+		return 0, errRecord
+	}
+	data = data[:at+int(length)]
+	timeDelta, at := readVarint(data, at+1) // past the attributes, which are unused
+	offsetDelta, at := readVarint(data, at)
+	r.Key, at = readBytes(data, at)
+	r.Value, at = readBytes(data, at)
+	headers, at := readVarint(data, at)
+	if at < 0 || headers < 0 || offsetDelta < 0 || offsetDelta > math.MaxInt32 {
+		return 0, errRecord
+	}
+	r.Headers = nil
+	if headers != 0 || at != len(data) {
+		if r.Headers = data[at:]; int64(r.Headers.Len()) != headers {
+			return 0, errRecord
+		}
+	}
+	r.Offset = b.BaseOffset() + offsetDelta
+	if r.Time = b.BaseTime() + timeDelta; b.LogAppendTime() {
+		r.Time = b.MaxTime()
+	}
+	return len(data), nil
+}
+
+var errRecord = fmt.Errorf("%w: a record's fields do not fit its length", ErrMalformed)
+
+// readVarint returns the zigzag varint at data[at:] and the position after it. A negative
+// position means an error, and passes through, so that callers check once.
+func readVarint(data []byte, at int) (int64, int) {
+	var u uint64
+	for shift := uint(0); uint(at) < uint(len(data)) && shift < 64; shift += 7 {
+		c := data[at]
+		at++
+		u |= uint64(c&0x7f) << shift
+		if c < 0x80 {
+			return int64(u>>1) ^ -int64(u&1), at
+		}
+	}
+	return 0, -1
+}
+
+func readBytes(data []byte, at int) ([]byte, int) {
+	n, at := readVarint(data, at)
+	switch {
+	case at < 0 || n > int64(len(data)-at):
+		return nil, -1
+	case n < 0:
+		return nil, at
+	}
+	end := at + int(n)
+	return data[at:end:end], end
+}
+
+func appendBytes(dst, data []byte) []byte {
+	if data == nil {
+		return binary.AppendVarint(dst, -1)
+	}
+	return append(binary.AppendVarint(dst, int64(len(data))), data...)
+}
+
+// Records steps through the records of one batch after another, reusing its memory.
+type Records struct {
+	Record        // the current record, valid until the next Reset
+	Raw    []byte // its encoding
+	At     int    // its position in the payload
+
+	batch   Batch
+	payload []byte
+	scratch []byte
+	left    int32
+	err     error
+}
+
+// Reset starts on b, which must have passed its checksum.
+func (it *Records) Reset(b Batch) {
+	it.batch, it.left, it.At, it.Raw, it.Offset = b, b.Count(), 0, nil, b.BaseOffset()-1
+	it.payload, it.err = b.Payload(it.scratch[:0])
+	if b.Codec() != None && len(b) > HeaderSize {
+		it.scratch = it.payload
+	}
+}
+
+// Next moves to the next record. When it returns false, check Err.
+func (it *Records) Next() bool {
+	if it.err != nil {
+		return false
+	}
+	it.At += len(it.Raw)
+	it.Raw = nil
+	if it.left <= 0 {
+		if it.left < 0 || it.At != len(it.payload) {
+			it.err = fmt.Errorf("%w: it does not hold the %d records that it counts", ErrMalformed, it.batch.Count())
+		}
+		return false
+	}
+	previous := it.Offset
+	n, err := it.batch.Decode(it.payload[it.At:], &it.Record)
+	if err == nil && (it.Offset <= previous || it.Offset > it.batch.LastOffset()) {
+		err = fmt.Errorf("%w: offset %d is out of order", ErrMalformed, it.Offset)
+	}
+	it.Raw, it.err = it.payload[it.At:it.At+n], err
+	it.left--
+	return err == nil
+}
+
+// Err is what stopped Next, if not the end of the batch.
+func (it *Records) Err() error { return it.err }
