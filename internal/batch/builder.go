@@ -46,6 +46,11 @@ func (w *Builder) SetDeleteHorizon(ms int64) {
 	be.PutUint64(w.buf[atBaseTime:], uint64(ms))
 }
 
+// ClearDeleteHorizon removes the stamp, before the batch's first record is added.
+func (w *Builder) ClearDeleteHorizon() {
+	be.PutUint16(w.buf[atAttributes:], Batch(w.buf).attributes()&^attrDeleteMarked)
+}
+
 // Add appends a record, whose offset must be above the last one's.
 func (w *Builder) Add(r *Record) {
 	b := Batch(w.buf)

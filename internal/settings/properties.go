@@ -69,6 +69,21 @@ func (s *Settings) Set(name, value string) error {
 	return nil
 }
 
+// SetAll is Set for several settings. The policy goes last: beside "compact", Kafka ignores a
+// retention, and taking it would expire keys.
+func (s *Settings) SetAll(values map[string]string) error {
+	names := slices.Sorted(maps.Keys(values))
+	if i := slices.Index(names, policy); i >= 0 {
+		names = append(slices.Delete(names, i, i+1), policy)
+	}
+	for _, name := range names {
+		if err := s.Set(name, values[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Properties returns every setting by its Kafka name, with a value that Set and Kafka both take.
 func (s Settings) Properties() map[string]string {
 	s = s.WithDefaults()

@@ -56,7 +56,10 @@ func (s Settings) WithDefaults() Settings {
 
 // SyncsEveryWrite reports whether no write returns before it is synced.
 func (s *Settings) SyncsEveryWrite() bool {
-	return s.FlushRecords == 1 || s.FlushRecords == 0 && s.FlushInterval == 0
+	if s.FlushInterval == 0 {
+		return s.FlushRecords <= 1
+	}
+	return s.FlushRecords == 1 || s.FlushInterval < time.Millisecond
 }
 
 // Codec is the compression of new batches.

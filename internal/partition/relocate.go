@@ -1,0 +1,89 @@
+package partition
+
+import (
+	"math/bits"
+)
+
+// Relocator renews the hints that swaps have outdated. It reads each rewritten segment once, when
+// first asked about it, and keeps 17 bytes for each of its records.
+type Relocator struct {
+	view     View
+	segments []*relocations
+}
+
+type relocations struct {
+	records []relocation // in offset order
+	// Records whose relative offset >> shift is i are records[buckets[i]:buckets[i+1]].
+	buckets []uint32
+	shift   int
+}
+
+type relocation struct {
+	offset uint32 // relative to the segment's base
+	hint   Hint
+}
+
+// NewRelocator returns a relocator for v, which must stay pinned.
+func NewRelocator(v View) *Relocator { return &Relocator{v, make([]*relocations, len(v.Segments))} }
+
+// Renew returns the hint, as of the view, of a record whose hint was taken at the given
+// generation. It returns false if the log no longer has the record.
+func (r *Relocator) Renew(offset int64, hint Hint, generation int64) (Hint, bool, error) {
+	if offset < r.view.Start() {
+		return hint, false, nil
+	}
+	if generation == r.view.Meta.Generation {
+		return hint, true, nil
+	}
+	i := r.view.Find(offset)
+	seg, closed := r.view.Segments[i], r.view.Meta.Closed
+	if offset < seg.Base || i < len(closed) && offset >= closed[i].End {
+		return hint, false, nil // Its whole segment was cleaned away.
+	}
+	if seg.Generation <= generation {
+		return hint, true, nil
+	}
+	if r.segments[i] == nil {
+		if err := r.load(i); err != nil {
+			return hint, false, err
+		}
+	}
+	table, relative := r.segments[i], uint32(offset-seg.Base)
+	bucket := relative >> table.shift
+	records := table.records[table.buckets[bucket]:table.buckets[bucket+1]]
+	for len(records) > 0 {
+		switch mid := len(records) / 2; {
+		case records[mid].offset == relative:
+			return records[mid].hint, true, nil
+		case records[mid].offset < relative:
+			records = records[mid+1:]
+		default:
+			records = records[:mid]
+		}
+	}
+	return hint, false, nil
+}
+
+func (r *Relocator) load(i int) error {
+	const perBucket = 4
+	sum := &r.view.Meta.Closed[i]
+	table := &relocations{records: make([]relocation, 0, max(min(sum.Records, sum.Size), 0))}
+	err := View{r.view.Set, sum.End}.Each(sum.Base, func(rd *Reader) bool {
+		table.records = append(table.records, relocation{uint32(rd.Offset - sum.Base), rd.Hint()})
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	span := uint64(sum.End - sum.Base)
+	table.shift = bits.Len64(span / uint64(len(table.records)/perBucket+1))
+	table.buckets = make([]uint32, span>>table.shift+2)
+	for _, record := range table.records {
+		table.buckets[record.offset>>table.shift+1]++
+	}
+	for b := 1; b < len(table.buckets); b++ {
+		table.buckets[b] += table.buckets[b-1]
+	}
+	r.segments[i] = table
+	return nil
+}
