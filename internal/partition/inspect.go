@@ -105,7 +105,7 @@ func (in *inspection) readSynced() error {
 	case err == nil && in.tail.Size < p.Size:
 		err = errors.New("the file is cut short")
 	case err == nil && in.tail.Headers != p.Headers:
-		err = errors.New("a batch header differs from what was written")
+		err = segment.ErrHeaders
 	}
 	if err != nil {
 		return in.damage(fmt.Errorf("%w, though it was synced through offset %d", err, p.End-1))

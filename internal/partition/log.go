@@ -90,6 +90,9 @@ func logPath(dir string, base int64) string {
 	return filepath.Join(dir, segment.Name{Base: base, Ext: segment.LogExt}.String())
 }
 
+// Path returns the plain name of the segment with the given base offset.
+func (l *Log) Path(base int64) string { return logPath(l.dir, base) }
+
 // Pin implements Source.
 func (l *Log) Pin() (View, error) {
 	for {

@@ -9,6 +9,9 @@ import (
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
+// ErrHeaders is a segment whose batch headers do not match the checksum in its summary.
+var ErrHeaders = errors.New("a batch header differs from what was written")
+
 // Place is a boundary between batches.
 type Place struct {
 	Position int64
@@ -137,7 +140,7 @@ func (s *Segment) Retrace() (Tracker, error) {
 	t.Born = sum.Born
 	_, err := s.walk(Place{0, s.Base}, sum.Size, func(b batch.Batch) bool { t.Add(b); return true })
 	if err == nil && t.Headers != sum.Headers {
-		err = s.Damage(0, s.Base, errors.New("a batch header differs from what was written"))
+		err = s.Damage(0, s.Base, ErrHeaders)
 	}
 	return t, err
 }
