@@ -1,0 +1,73 @@
+package input
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/magiconair/properties"
+)
+
+const maxPropertiesBytes = 1 << 20
+
+// A Property is one setting from a properties file.
+type Property struct {
+	Name, Value string
+}
+
+// ReadProperties reads a Java properties file of up to 1 MiB, in any encoding that an import takes.
+// Each name comes once, in file order, with its last value. Space around a value and a pair of
+// quotes around all of it are dropped, and ${…} is not expanded.
+func ReadProperties(path string) ([]Property, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; check the file's name", err)
+	}
+	defer file.Close()
+	list, err := parseProperties(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return list, nil
+}
+
+func parseProperties(r io.Reader) ([]Property, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxPropertiesBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxPropertiesBytes {
+		return nil, fmt.Errorf("it is larger than the limit of %d bytes; check that it is the right file", maxPropertiesBytes)
+	}
+	enc, err := detectEncoding(bufio.NewReader(bytes.NewReader(data)))
+	if err != nil {
+		return nil, err
+	}
+	// The library continues a line only over LF, and fails on a last line that has no end.
+	const maxGrowth = 3
+	text := string(decode(bytes.NewReader(data), enc).head(maxGrowth * len(data)))
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) + "\n"
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	loaded, err := loader.LoadBytes([]byte(text))
+	if err != nil {
+		return nil, fmt.Errorf("%w; write one name=value on each line", err)
+	}
+	var list []Property
+	for _, name := range loaded.Keys() {
+		value, _ := loaded.Get(name)
+		list = append(list, Property{Name: name, Value: unquote(strings.TrimSpace(value))})
+	}
+	return list, nil
+}
+
+func unquote(value string) string {
+	for _, quote := range []string{`"`, `'`} {
+		if strings.Count(value, quote) == 2 && strings.HasPrefix(value, quote) && strings.HasSuffix(value, quote) {
+			return value[1 : len(value)-1]
+		}
+	}
+	return value
+}

@@ -1,0 +1,83 @@
+package input
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestCommonSpellingsOfTimes(t *testing.T) {
+	for want, spellings := range map[string][]string{
+		"2024-01-31T00:00:00Z": {
+			"2024-01-31", "2024/1/31", "31/01/2024", "1/31/2024", "31.01.2024", "31 Jan 2024", "31-JAN-24", "1/31/24",
+			"January 31st, 2024", "Wed, 31 Jan 2024", "20240131", "2024年1月31日", "1/31/2024 12:00 AM", "1706659200",
+		},
+		"2024-01-31T13:04:05Z": {
+			"2024-01-31T13:04:05Z", "2024-01-31 13:04:05", "2024-01-31t13:04:05z", "2024-01-31T18:34:05+05:30",
+			"2024-01-31T14:04:05+0100", "2024-01-31 08:04:05-05", "2024-01-31 13:04:05 UTC", "1/31/2024 1:04:05\u202fPM",
+			"Wed, 31 Jan 2024 13:04:05 GMT", "Wed Jan 31 13:04:05 2024", "20240131T130405Z",
+			"2024-01-31 14:04:05 +0100 CET", "Wed Jan 31 2024 14:04:05 GMT+0100 (Central European Standard Time)",
+			"31/Jan/2024:06:04:05 -0700", "2024-01-31T14:04:05+01:00[Europe/Paris]", "20240131130405", "1.706706245e9",
+		},
+		"2024-01-31T13:04:05.123Z": {"1706706245123", "1706706245.123", "1706706245123000", "1706706245123000000", "2024-01-31 13:04:05,123"},
+		"2024-02-01T00:00:00Z":     {"2024-02", "Feb 2024"},
+		"1950-01-01T00:00:00Z":     {"-631152000", "-631152000000", "1950-01-01"},
+	} {
+		for _, text := range spellings {
+			got, err := ParseTime(text)
+			require.NoError(t, err, text)
+			require.Equal(t, want, got.UTC().Format(time.RFC3339Nano), text)
+		}
+	}
+}
+
+func TestDoubtfulTimesAreRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		"01/02/2024":                     "(1 February 2024 or 2 January 2024); pass --time-format",
+		"45629":                          "excel",
+		"2024":                           "pass --time-format",
+		"2024-01-31 10:00 CST":           "abbreviation",
+		"2024-02-30":                     "not a time",
+		"2024-01-31T24:10:00":            "not a time",
+		"2024-01-31 10:00 +01:00 x y":    "not a time",
+		"Wed Jan 31 14:04:05 2024 -0100": "not a time",
+		"Jan 31 10:00":                   "not a time",
+		"0001-01-01T00:00:00Z":           "not a time",
+		"soon":                           "not a time",
+	} {
+		_, err := ParseTime(text)
+		require.ErrorContains(t, err, want, text)
+	}
+}
+
+func TestTheWholeColumnSettlesWhatOneValueCannot(t *testing.T) {
+	for _, c := range []struct{ column, format, first, fault string }{
+		{column: "01/02/2024 13/02/2024", first: "2024-02-01"},
+		{column: "01/02/2024 02/13/2024", first: "2024-01-02"},
+		{column: "01/01/2024 02/02/2024", first: "2024-01-01"},
+		{column: "01/02/2024 03/04/2024", fault: "line 2: \"01/02/2024\" could be read in more than one way"},
+		{column: "01/02/2024 03/04/2024", format: "day-first", first: "2024-02-01"},
+		{column: "01/02/2024 03/04/2024", format: "%m/%d/%Y", first: "2024-01-02"},
+		{column: "01/02/2024 03/04/2024", format: "02/01/2006", first: "2024-02-01"},
+		{column: "13/02/2024 02/13/2024 01/02/2024", fault: `"13/02/2024" on line 2 and "02/13/2024" on line 3`},
+		{column: "31536000 1706659200", first: "1971-01-01"},
+		{column: "31536000000 1706659200000", first: "1971-01-01"},
+		{column: "20240131 1706659200", fault: "more than one way"},
+		{column: "25934 45629", fault: "excel"},
+		{column: "25934 45629.5", format: "excel", first: "1971-01-01"},
+		{column: "1706659200 0", format: "milliseconds", first: "1970-01-20"},
+		{column: "1971 2024", format: "%Y", first: "1971-01-01"},
+	} {
+		text := "id,at\nk," + strings.ReplaceAll(c.column, " ", "\nk,")
+		got, _, err := read(text, Options{Keys: []string{"id"}, Time: "at", TimeFormat: c.format, SkipBad: true})
+		if c.fault != "" {
+			require.ErrorContains(t, err, c.fault, c.column)
+			continue
+		}
+		require.NoError(t, err, c.column)
+		require.Len(t, got, 2, c.column)
+		require.Equal(t, c.first, strings.Fields(got[0])[1], c.column)
+	}
+}
