@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/foldlog/foldlog/internal/recordline"
+	"github.com/foldlog/foldlog/store"
+)
+
+// A topic is the partitions of a table that a command covers: all, or the one of --partition.
+type topic struct {
+	name  string
+	parts []part // at least one, in order
+}
+
+type part struct {
+	*store.Table
+	number int
+	label  int // number, or recordline.NoPartition if partition 0 is all that the table has
+}
+
+// openTopic opens a table. If it is missing, it creates it with cfg, unless that is nil.
+func (a *app) openTopic(s *store.Store, name string, cfg *store.Config) (*topic, error) {
+	numbers, err := a.partitionNumbers(s, name, cfg)
+	if err != nil {
+		return nil, err
+	}
+	t := &topic{name: name}
+	for _, n := range numbers {
+		if a.partition.given && int64(n) != a.partition.value {
+			continue
+		}
+		p := part{number: n, label: n}
+		if slices.Equal(numbers, []int{0}) {
+			p.label = recordline.NoPartition
+		}
+		if p.Table, err = s.Partition(name, n, nil); err != nil {
+			return nil, err
+		}
+		t.parts = append(t.parts, p)
+	}
+	if len(t.parts) == 0 {
+		return nil, fmt.Errorf("%w: table %q has no partition %d; choose from %v", store.ErrNotFound, name, a.partition.value, numbers)
+	}
+	return t, nil
+}
+
+func (a *app) partitionNumbers(s *store.Store, name string, cfg *store.Config) ([]int, error) {
+	tables, err := s.Tables()
+	if numbers := partitionsOf(tables, name); err != nil || numbers != nil {
+		return numbers, err
+	}
+	if cfg == nil && name != kraftLog {
+		return nil, a.errNoTable(name)
+	}
+	first := int(a.partition.value)
+	if _, err := s.Partition(name, first, cfg); errors.Is(err, store.ErrNotFound) {
+		return nil, a.errNoTable(name)
+	} else if err != nil {
+		return nil, err
+	}
+	return []int{first}, nil
+}
+
+// kraftLog is in a broker's directory, but is no topic, so it is opened only when asked for by name.
+const kraftLog = "__cluster_metadata"
+
+// place is the one place that chooses the partition to which a key is written: the same as Kafka's
+// Java producer would. It returns an index into t.parts.
+func (t *topic) place(key string) int {
+	if len(t.parts) == 1 {
+		return 0
+	}
+	return kgo.StickyKeyPartitioner(nil).ForTopic(t.name).Partition(&kgo.Record{Key: []byte(key)}, len(t.parts))
+}
+
+// requireOne refuses what, which involves an offset, where offsets of several partitions are in play.
+func (t *topic) requireOne(what string) error {
+	if len(t.parts) > 1 {
+		return usagef("table %q has %d partitions, each with its own offsets; %s needs --partition", t.name, len(t.parts), what)
+	}
+	return nil
+}
+
+// title names a partition in a sentence.
+func (t *topic) title(p part) string {
+	if p.label == recordline.NoPartition {
+		return t.name
+	}
+	return fmt.Sprintf("%s-%d", t.name, p.number)
+}
+
+// subject starts each JSON line that is about one partition.
+type subject struct {
+	Table     string `json:"table"`
+	Partition *int   `json:"partition,omitempty"`
+}
+
+func (t *topic) subject(p part) subject {
+	if p.label == recordline.NoPartition {
+		return subject{Table: t.name}
+	}
+	return subject{Table: t.name, Partition: &p.number}
+}
+
+func (t *topic) errNoKey(key string) error {
+	return fmt.Errorf("%w: table %q has no key %.200q; 'foldlog scan %s' lists its keys", store.ErrNotFound, t.name, key, t.name)
+}
