@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/errs"
 )
@@ -109,3 +110,6 @@ func (w *Builder) Finish() (Batch, error) {
 	b.seal()
 	return b, nil
 }
+
+// MaxLead is how far in the future a new record's time may lie. One further ahead would block retention.
+const MaxLead = time.Hour

@@ -12,11 +12,18 @@ import (
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
-// Cleaner holds the limits of one cleaning. Only one may work on a log at a time.
+// Cleaner holds the limits that a store's cleanings share. A log may have one pass at a time.
 type Cleaner struct {
-	Clock    vfs.Clock
-	Memory   int64 // bounds the offset map
-	Throttle *Throttle
+	clock    vfs.Clock
+	memory   int64         // bounds one offset map
+	maps     chan struct{} // holds a token for each round under way
+	throttle *throttle
+}
+
+// New returns a cleaner that runs up to threads rounds at once, whose offset maps together take at
+// most memory bytes, and that reads plus writes at most rate bytes a second, unless that is zero.
+func New(clock vfs.Clock, memory int64, threads int, rate int64) *Cleaner {
+	return &Cleaner{clock, memory / int64(threads), make(chan struct{}, threads), newThrottle(clock, rate)}
 }
 
 // Job is one pass over a log.
@@ -45,8 +52,7 @@ func (c *Cleaner) Run(ctx context.Context, job Job) (report Report, err error) {
 		if err != nil {
 			return report, err
 		}
-		r := &round{Cleaner: c, Job: job, ctx: ctx, report: &report, meta: v.Meta, logEnd: v.End, now: c.Clock.Now().UnixMilli()}
-		r.settings = v.Settings
+		r := &round{Cleaner: c, Job: job, ctx: ctx, report: &report, meta: v.Meta, settings: v.Settings, logEnd: v.End}
 		v.Release()
 		if r.settings.KeepHistory && !job.ErasuresOnly {
 			return report, partition.ErrOvertaken
@@ -81,6 +87,13 @@ type round struct {
 }
 
 func (r *round) run() error {
+	select {
+	case r.maps <- struct{}{}:
+		defer func() { <-r.maps }()
+	case <-r.ctx.Done():
+		return r.ctx.Err()
+	}
+	r.now = r.clock.Now().UnixMilli()
 	if err := r.buildMap(); err != nil {
 		return err
 	}
@@ -113,7 +126,7 @@ func (r *round) buildMap() error {
 		r.mapStart = r.meta.Cleaning.ErasedEnd
 	}
 	r.mapStart = min(max(r.mapStart, r.meta.Start), r.End)
-	r.latest, r.mapEnd, r.mapTime = newOffsetMap(r.Memory), r.End, math.MinInt64
+	r.latest, r.mapEnd, r.mapTime = newOffsetMap(r.memory), r.End, math.MinInt64
 	for i := range r.meta.Closed {
 		if seg := &r.meta.Closed[i]; seg.End > r.mapStart && seg.Base < r.mapEnd {
 			if err := r.read(seg, r.mapStart, r.mapBatch); err != nil {
@@ -179,7 +192,7 @@ func (r *round) read(sum *segment.Summary, from int64, visit func(batch.Batch) (
 			data, position = data[len(b):], position+b.Size()
 		}
 		r.report.BytesRead += int64(len(r.buf))
-		err = r.Throttle.spend(r.ctx, len(r.buf))
+		err = r.throttle.spend(r.ctx, len(r.buf))
 	}
 	return err
 }

@@ -75,7 +75,7 @@ func (r *round) copyKept(out *partition.Rewrite, p *plan) error {
 			return false, err
 		}
 		r.report.BytesWritten += b.Size()
-		return true, r.Throttle.spend(r.ctx, len(b))
+		return true, r.throttle.spend(r.ctx, len(b))
 	})
 	// The output would give an altered base offset a new checksum, so they are checked again here.
 	if err == nil && int64(headers) != p.Headers {

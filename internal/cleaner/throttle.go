@@ -8,8 +8,8 @@ import (
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
-// Throttle holds all the cleaners that share it to one rate. A nil Throttle is no limit.
-type Throttle struct {
+// A throttle holds all the rounds that share it to one rate. A nil one is no limit.
+type throttle struct {
 	clock vfs.Clock
 	rate  float64
 
@@ -18,16 +18,16 @@ type Throttle struct {
 	debt time.Duration // how far the bytes so far run ahead of last
 }
 
-// NewThrottle returns a limit in bytes a second, or nil for zero.
-func NewThrottle(clock vfs.Clock, rate int64) *Throttle {
+// newThrottle returns a limit in bytes a second, or nil for zero.
+func newThrottle(clock vfs.Clock, rate int64) *throttle {
 	if rate == 0 {
 		return nil
 	}
-	return &Throttle{clock: clock, rate: float64(rate)}
+	return &throttle{clock: clock, rate: float64(rate)}
 }
 
 // spend accounts for bytes read or written, and waits until the rate allows them.
-func (t *Throttle) spend(ctx context.Context, bytes int) error {
+func (t *throttle) spend(ctx context.Context, bytes int) error {
 	const leastSleep = 5 * time.Millisecond
 	if t == nil {
 		return ctx.Err()

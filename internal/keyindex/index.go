@@ -146,3 +146,11 @@ func (ix *Index) Growing() *Delta { return ix.Deltas[len(ix.Deltas)-1] }
 func (ix *Index) Freeze(end, generation int64) *Index {
 	return &Index{ix.Snapshot, append(slices.Clip(ix.Deltas), NewDelta(end, generation))}
 }
+
+// Generation is the log's generation that the oldest hints were taken at.
+func (ix *Index) Generation() int64 {
+	if ix.Snapshot != nil {
+		return ix.Snapshot.Generation
+	}
+	return ix.Deltas[0].generation
+}

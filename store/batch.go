@@ -1,0 +1,151 @@
+package store
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/foldlog/foldlog/internal/batch"
+	"github.com/foldlog/foldlog/internal/table"
+)
+
+// Batch is written whole or not at all. The zero value is ready; it is not for concurrent use.
+// What is wrong with an argument is reported by Table.Write.
+type Batch struct {
+	data    []byte // each record's key, value and encoded headers
+	records []staged
+	expect  []table.Expectation
+	cursors []cursorMove
+	latest  time.Time // of the times given
+	err     error
+}
+
+type staged struct {
+	key, value, headers int // their lengths
+	time                int64
+	timed, deleted      bool
+}
+
+type cursorMove struct {
+	name     string
+	from, to Position
+}
+
+// Put sets a key. A nil value is an empty value, not a delete.
+func (b *Batch) Put(key string, value []byte) { b.stage(key, value, nil, staged{}) }
+
+// Delete removes a key. Deleting an absent key is no error.
+func (b *Batch) Delete(key string) { b.stage(key, nil, nil, staged{deleted: true}) }
+
+// Erase is a delete that also takes the key's past with it, even where history is kept: from reads
+// at once, and from the files by the next Compact or within MaxCompactionLag. Its own tombstone,
+// which has the key, goes TombstoneRetention after that.
+func (b *Batch) Erase(key string) { b.stage(key, nil, batch.EraseHeaders, staged{deleted: true}) }
+
+// Add is Put, or Delete if r.Deleted, with headers and an event time. A zero Time is now, and one
+// more than an hour ahead is ErrInvalid. Offset is ignored.
+func (b *Batch) Add(r Record) {
+	if r.NoKey {
+		b.fail(fmt.Errorf("%w: a record has NoKey, which only Kafka's clients may write; give it a key", ErrInvalid))
+	}
+	var headers batch.Headers
+	for _, h := range r.Headers {
+		if batch.Reserved(h.Key) {
+			b.fail(fmt.Errorf("%w: header %.200q has the reserved prefix %q; use another", ErrInvalid, h.Key, batch.ReservedPrefix))
+		}
+		headers = headers.Add(h.Key, h.Value)
+	}
+	s := staged{deleted: r.Deleted, timed: !r.Time.IsZero(), time: r.Time.UnixMilli()}
+	if s.timed && r.Time.Before(earliestTime) {
+		b.fail(fmt.Errorf("%w: key %.200q is dated %v, too far in the past to store", ErrInvalid, r.Key, r.Time))
+	}
+	if r.Time.After(b.latest) {
+		b.latest = r.Time
+	}
+	if r.Deleted {
+		r.Value = nil
+	}
+	b.stage(r.Key, r.Value, headers, s)
+}
+
+// earliestTime keeps the difference between any two times within 64 bits of milliseconds.
+var earliestTime = time.UnixMilli(-1 << 60)
+
+func (b *Batch) stage(key string, value, headers []byte, s staged) {
+	b.fail(checkKey(key))
+	s.key, s.value, s.headers = len(key), len(value), len(headers)
+	b.data = append(append(append(b.data, key...), value...), headers...)
+	b.records = append(b.records, s)
+}
+
+func (b *Batch) fail(err error) {
+	if err != nil && b.err == nil {
+		b.err = err
+	}
+}
+
+// Expect makes the write fail with ErrConflict unless Get would give this offset for key, which is
+// Absent if the key has no value.
+func (b *Batch) Expect(key string, offset int64) {
+	b.fail(checkKey(key))
+	b.expect = append(b.expect, table.Expectation{Key: key, Offset: offset})
+}
+
+// MoveCursor stores to under name, atomically with the batch; ErrConflict unless it stands at from.
+// Cursors are no keys: reads and subscribers do not see them, and retention does not expire them.
+// Each move takes an offset. Moving a cursor to the zero Position removes it.
+func (b *Batch) MoveCursor(name string, from, to Position) {
+	b.fail(checkCursorName(name))
+	if i := slices.IndexFunc(b.cursors, func(m cursorMove) bool { return m.name == name && m.to == from }); i >= 0 {
+		b.cursors[i].to = to
+		return
+	}
+	b.cursors = append(b.cursors, cursorMove{name, from, to})
+}
+
+func checkCursorName(name string) error {
+	if most := maxKeyBytes - len(batch.CursorPrefix); name == "" || len(name) > most {
+		return fmt.Errorf("%w: a cursor's name has %d bytes; use 1 to %d", ErrInvalid, len(name), most)
+	}
+	return nil
+}
+
+// Len is the number of puts and deletes.
+func (b *Batch) Len() int { return len(b.records) }
+
+// Reset empties the batch, and keeps its memory.
+func (b *Batch) Reset() {
+	*b = Batch{data: b.data[:0], records: b.records[:0], expect: b.expect[:0], cursors: b.cursors[:0]}
+}
+
+// encode fills in w. Cursors go first, so that the batch ends with its last record.
+func (b *Batch) encode(w *writer, now time.Time) error {
+	if b.err != nil {
+		return b.err
+	}
+	if b.latest.After(now.Add(batch.MaxLead)) {
+		return fmt.Errorf("%w: a record is dated %s, more than an hour in the future, which would block retention; check its time and the clock",
+			ErrInvalid, b.latest.UTC().Format(time.RFC3339))
+	}
+	w.Expect = append(w.Expect, b.expect...)
+	ms := now.UnixMilli()
+	for _, move := range b.cursors {
+		key := batch.CursorPrefix + move.name
+		w.Expect = append(w.Expect, table.Expectation{Key: key, ByValue: true, Value: move.from.stored()})
+		w.add(&batch.Record{Time: ms, Key: []byte(key), Value: move.to.stored()})
+	}
+	data := b.data
+	for i := range b.records {
+		s := &b.records[i]
+		r := batch.Record{Time: ms, Key: data[:s.key], Value: data[s.key:][:s.value], Headers: data[s.key+s.value:][:s.headers]}
+		if s.timed {
+			r.Time = s.time
+		}
+		if s.deleted {
+			r.Value = nil
+		}
+		w.add(&r)
+		data = data[s.key+s.value+s.headers:]
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package store
+
+import (
+	"fmt"
+	"iter"
+
+	"github.com/foldlog/foldlog/internal/batch"
+	"github.com/foldlog/foldlog/internal/table"
+)
+
+// Get returns the key's record. A miss is ErrNotFound with a Record whose Offset is Absent, ready
+// for Batch.Expect.
+func (t *Table) Get(key string) (Record, error) {
+	s, err := t.engine().Pin()
+	if err != nil {
+		return Record{Offset: Absent}, err
+	}
+	defer s.Release()
+	return t.get(s, s.Now(), key)
+}
+
+func (t *Table) get(s *table.State, lens table.Lens, key string) (r Record, err error) {
+	found := false
+	if !batch.Reserved(key) {
+		found, err = s.Get(key, lens, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
+	}
+	if found {
+		return r, nil
+	}
+	// The key is judged last, because Kafka's clients can write one that Put would refuse.
+	if err == nil {
+		err = checkKey(key)
+	}
+	if err == nil {
+		err = &missingKey{t.engine().Name(), key}
+	}
+	return Record{Offset: Absent}, err
+}
+
+// missingKey is ErrNotFound that makes its message only when asked, since a miss is no rarity.
+type missingKey struct{ table, key string }
+
+func (e *missingKey) Error() string {
+	return fmt.Sprintf("%v: table %s has no key %.200q", ErrNotFound, e.table, e.key)
+}
+
+func (e *missingKey) Unwrap() error { return ErrNotFound }
+
+// Scan gives the live keys that start with prefix, in byte order, all as of one offset.
+func (t *Table) Scan(prefix string) iter.Seq2[Record, error] {
+	return t.Range(prefix, table.PrefixEnd(prefix))
+}
+
+// Range is Scan over [from, to), where "" leaves a side open.
+func (t *Table) Range(from, to string) iter.Seq2[Record, error] {
+	return t.pinned(func(s *table.State, yield func(Record, error) bool) error {
+		return t.scan(s.Scan(from, to, s.Now()), yield)
+	})
+}
+
+// pinned makes an iterator of a read that holds one state from its start to its end.
+func (t *Table) pinned(read func(*table.State, func(Record, error) bool) error) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		s, err := t.engine().Pin()
+		if err == nil {
+			defer s.Release()
+			err = read(s, yield)
+		}
+		if err != nil {
+			yield(Record{Offset: Absent}, err)
+		}
+	}
+}
+
+func (t *Table) scan(scanner *table.Scanner, yield func(Record, error) bool) error {
+	var page []Record
+	add := func(raw batch.Record) {
+		var r Record
+		r.load(&raw)
+		page = append(page, r)
+	}
+	for {
+		page = page[:0]
+		more, err := scanner.Page(add)
+		for i := range page {
+			if err := t.engine().Closed(); err != nil {
+				return err
+			}
+			if !yield(page[i], nil) {
+				return nil
+			}
+		}
+		if !more {
+			return err
+		}
+	}
+}
+
+// History gives the key's records that the log still has, from offset from on, oldest first and
+// deletes included. It costs those records, and not the size of the log.
+func (t *Table) History(key string, from int64) iter.Seq2[Record, error] {
+	return t.pinned(func(s *table.State, yield func(Record, error) bool) error {
+		versions, err := s.Versions(key, from)
+		if err != nil {
+			return err
+		}
+		if len(versions) == 0 || batch.Reserved(key) {
+			return checkKey(key)
+		}
+		for _, v := range versions {
+			if err := t.engine().Closed(); err != nil {
+				return err
+			}
+			var r Record
+			found, err := s.Fetch(v, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
+			if err != nil || found && !yield(r, nil) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Cursor is the position stored under name by Batch.MoveCursor; the zero Position if there is none.
+func (t *Table) Cursor(name string) (p Position, err error) {
+	if err := checkCursorName(name); err != nil {
+		return p, err
+	}
+	s, err := t.engine().Pin()
+	if err != nil {
+		return p, err
+	}
+	defer s.Release()
+	var text []byte
+	found, err := s.Get(batch.CursorPrefix+name, s.Now(), func(raw batch.Record) { text = clone(raw.Value) })
+	if found {
+		err = p.UnmarshalText(text)
+	}
+	return p, err
+}

@@ -1,0 +1,85 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"time"
+	"unsafe"
+
+	"github.com/foldlog/foldlog/internal/batch"
+)
+
+// Absent is the offset of a key that does not exist.
+const Absent int64 = -1
+
+const maxKeyBytes = 65_535
+
+// Record is one write to one key.
+type Record struct {
+	Offset  int64
+	Time    time.Time // in milliseconds, and read back in UTC
+	Key     string    // any bytes, 1 to 65,535 of them; the prefix "\x00foldlog/" is reserved
+	Value   []byte
+	Headers []Header
+	Deleted bool // a tombstone
+	NoKey   bool // Kafka's null key, which makes no state. Only its clients write that, or an empty key
+}
+
+// Header is a name and a value beside a record's own. A nil Value is Kafka's null, and stays apart
+// from an empty one. Keys may repeat, and the same prefix is reserved as for records.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// load makes r a copy of raw. The key and a short value share one allocation.
+func (r *Record) load(raw *batch.Record) {
+	const shortValue = 256 // beyond this, keeping a key must not keep its value alive
+	if len(raw.Value) > shortValue || raw.Value == nil {
+		r.loadKeyed(raw, string(raw.Key), clone(raw.Value))
+		return
+	}
+	both := make([]byte, len(raw.Key)+len(raw.Value))
+	n := copy(both, raw.Key)
+	copy(both[n:], raw.Value)
+	// The caller gets no slice that reaches the key's bytes, so the string never changes.
+	r.loadKeyed(raw, unsafe.String(unsafe.SliceData(both), n), both[n:])
+}
+
+func (r *Record) loadKeyed(raw *batch.Record, key string, value []byte) {
+	r.Offset, r.Time, r.Key, r.Value = raw.Offset, time.UnixMilli(raw.Time).UTC(), key, value
+	r.Deleted, r.NoKey, r.Headers = raw.Value == nil, raw.Key == nil, nil
+	if raw.Headers != nil && !raw.Erases() {
+		r.Headers = loadHeaders(raw.Headers)
+	}
+}
+
+func loadHeaders(raw batch.Headers) (headers []Header) {
+	for key, value := range raw.All() {
+		headers = append(headers, Header{string(key), bytes.Clone(value)})
+	}
+	return headers
+}
+
+// clone is bytes.Clone in the form that the compiler turns into one allocation with no clearing.
+func clone(b []byte) []byte {
+	if b == nil {
+		return nil
+	}
+	c := make([]byte, len(b))
+	copy(c, b)
+	return c
+}
+
+// checkKey returns an error unless key may be written.
+func checkKey[K string | []byte](key K) error {
+	switch {
+	case len(key) == 0:
+		return fmt.Errorf("%w: the key is empty; use 1 to %d bytes", ErrInvalid, maxKeyBytes)
+	case len(key) > maxKeyBytes:
+		return fmt.Errorf("%w: %w: a key of %d bytes; use at most %d", ErrInvalid, ErrTooLarge, len(key), maxKeyBytes)
+	case batch.Reserved(key):
+		return fmt.Errorf("%w: key %.200q has the reserved prefix %q; use another", ErrInvalid, string(key), batch.ReservedPrefix)
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package store
+
+import (
+	"fmt"
+	"iter"
+	"math"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/foldlog/foldlog/internal/refs"
+	"github.com/foldlog/foldlog/internal/table"
+)
+
+// View is a table's state as of one position, whatever is written later. It keeps the files that
+// it needs on the disk, and with them what has been erased since, until Close.
+type View struct {
+	table    *Table
+	lens     table.Lens
+	position Position
+	pin      *viewPin
+}
+
+// viewPin lets reads that are under way finish when their view is closed.
+type viewPin struct {
+	state  *table.State
+	users  refs.Count
+	closed atomic.Bool
+}
+
+// View is the state made by the retained records before at: Newest or Current for now, AtOffset for
+// the past. For AtTime it is each key's last record whose time is not after it, in whatever order
+// times were written. It is ErrGap where compaction may have removed what it needs, or retention
+// has passed it. The caller must Close it.
+func (t *Table) View(at Position) (*View, error) {
+	s, err := t.engine().Pin()
+	if err != nil {
+		return nil, err
+	}
+	v := &View{table: t, lens: s.Now(), pin: &viewPin{state: s}}
+	if at.kind == byTime {
+		err = v.aimAtTime(s, at.at>>1)
+	} else {
+		err = v.aimAtOffset(s, at)
+	}
+	if err != nil {
+		s.Release()
+		return nil, err
+	}
+	runtime.AddCleanup(v, (*viewPin).close, v.pin) // A view that is forgotten must not hold files for ever.
+	return v, nil
+}
+
+func (v *View) aimAtOffset(s *table.State, at Position) error {
+	cleaning, floor := &s.Set.Meta.Cleaning, int64(0)
+	switch at.kind {
+	case oldest:
+		v.lens.End = s.Start()
+	case bareOffset, anchored, loading:
+		if err := v.table.checkPlace(at, s.Log()); err != nil {
+			return err
+		}
+		v.lens.End = at.at
+	}
+	if v.lens.End == s.Start() {
+		floor = cleaning.RemovedEnd // It holds no key whose delete it could miss.
+	} else if v.lens.End < min(cleaning.ShadowEnd, s.End) {
+		return v.table.gap(fmt.Sprintf("is compacted up to offset %d, so its state before offset %d is gone",
+			cleaning.ShadowEnd, v.lens.End))
+	}
+	v.position = anchor(s.Set.Meta.Lineage, anchored, v.lens.End, floor)
+	return nil
+}
+
+func (v *View) aimAtTime(s *table.State, ms int64) error {
+	when := time.UnixMilli(ms).UTC().Format(time.RFC3339Nano)
+	if c := &s.Set.Meta.Cleaning; c.ShadowEnd > s.Start() && ms < c.ShadowTime {
+		return v.table.gap("has been compacted since " + when + ", so its state of then is gone")
+	}
+	later, err := s.Log().OffsetAt(ms + 1)
+	if err != nil {
+		return err
+	}
+	if s.Start() > 0 && later < s.End {
+		first, err := s.Log().OffsetAt(math.MinInt64)
+		if err != nil {
+			return err
+		}
+		if first == later {
+			return v.table.gap("starts after " + when + ", since retention has passed that time")
+		}
+	}
+	v.lens.Time, v.position = ms, anchor(s.Set.Meta.Lineage, anchored, later, 0)
+	return nil
+}
+
+// Position is where to subscribe from to miss nothing that the view lacks.
+func (v *View) Position() Position { return v.position }
+
+// Get is Table.Get as of the view.
+func (v *View) Get(key string) (Record, error) {
+	if err := v.enter(); err != nil {
+		return Record{Offset: Absent}, err
+	}
+	defer v.pin.leave()
+	return v.table.get(v.pin.state, v.lens, key)
+}
+
+// Scan is Table.Scan as of the view.
+func (v *View) Scan(prefix string) iter.Seq2[Record, error] {
+	return v.Range(prefix, table.PrefixEnd(prefix))
+}
+
+// Range is Table.Range as of the view.
+func (v *View) Range(from, to string) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		err := v.enter()
+		if err == nil {
+			defer v.pin.leave()
+			err = v.table.scan(v.pin.state.Scan(from, to, v.lens), yield)
+		}
+		if err != nil {
+			yield(Record{Offset: Absent}, err)
+		}
+	}
+}
+
+// Close lets go of the view's files; a loop over it that has begun may finish. A second call is a no-op.
+func (v *View) Close() error {
+	v.pin.close()
+	return nil
+}
+
+func (v *View) enter() error {
+	defer runtime.KeepAlive(v)
+	if err := v.table.engine().Closed(); err != nil {
+		return err
+	}
+	if v.pin.closed.Load() || !v.pin.users.TryAcquire() {
+		return fmt.Errorf("%w: this view of table %s is no longer open", ErrClosed, v.table.engine().Name())
+	}
+	return nil
+}
+
+func (p *viewPin) leave() {
+	if p.users.Release() {
+		p.state.Release()
+	}
+}
+
+func (p *viewPin) close() {
+	if !p.closed.Swap(true) {
+		p.leave()
+	}
+}

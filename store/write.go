@@ -1,0 +1,121 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/foldlog/foldlog/internal/batch"
+	"github.com/foldlog/foldlog/internal/table"
+)
+
+// Put sets a key, and returns the record's offset once it is durable and visible. A nil value is an
+// empty value, not a delete.
+//
+// For every write, an error means that nothing was written, unless it is ErrOutcomeUnknown; so ctx
+// is heeded only until writing starts.
+func (t *Table) Put(ctx context.Context, key string, value []byte) (int64, error) {
+	if value == nil {
+		value = []byte{}
+	}
+	return t.writeOne(ctx, key, value)
+}
+
+// Delete writes a tombstone, and returns its offset. Deleting an absent key is no error.
+func (t *Table) Delete(ctx context.Context, key string) (int64, error) {
+	return t.writeOne(ctx, key, nil)
+}
+
+func (t *Table) writeOne(ctx context.Context, key string, value []byte) (int64, error) {
+	if err := checkKey(key); err != nil {
+		return Absent, err
+	}
+	w := t.newWriter()
+	defer w.free()
+	w.add(&batch.Record{Time: t.engine().Env().Clock.Now().UnixMilli(), Key: []byte(key), Value: value})
+	return w.commit(ctx, t.engine())
+}
+
+// Write applies a batch, and returns the offset of its last record; record i has offset
+// last-b.Len()+1+i. A batch with no records applies the rest and returns Absent. It leaves b as it is.
+func (t *Table) Write(ctx context.Context, b *Batch) (int64, error) {
+	if b == nil {
+		b = new(Batch)
+	}
+	w := t.newWriter()
+	defer w.free()
+	if err := b.encode(w, t.engine().Env().Clock.Now()); err != nil {
+		return Absent, err
+	}
+	last, err := w.commit(ctx, t.engine())
+	if b.Len() == 0 {
+		last = Absent
+	}
+	return last, err
+}
+
+// Update is read-modify-write with no lost update: it writes what fn returns, provided that the key
+// has not changed meanwhile, and otherwise runs fn again. An error from fn cancels the write.
+func (t *Table) Update(ctx context.Context, key string, fn func(old []byte, found bool) ([]byte, error)) (int64, error) {
+	if err := errors.Join(checkKey(key), t.engine().Writable()); err != nil {
+		return Absent, err
+	}
+	var b Batch
+	for ctx.Err() == nil {
+		old, err := t.Get(key)
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return Absent, err
+		}
+		value, err := fn(old.Value, err == nil)
+		if err != nil {
+			return Absent, err
+		}
+		b.Reset()
+		b.Expect(key, old.Offset)
+		b.Put(key, value)
+		if offset, err := t.Write(ctx, &b); !errors.Is(err, ErrConflict) {
+			return offset, err
+		}
+	}
+	return Absent, ctx.Err()
+}
+
+// A writer encodes and compresses one write in its caller's goroutine, before it queues.
+type writer struct {
+	table.Write
+	builder batch.Builder
+}
+
+var writers = sync.Pool{New: func() any { return new(writer) }}
+
+func (t *Table) newWriter() *writer {
+	w := writers.Get().(*writer)
+	_, settings := t.engine().Settings()
+	w.builder.Reset(0, settings.Codec())
+	return w
+}
+
+func (w *writer) free() {
+	const keep = 4 << 20
+	clear(w.Expect)
+	if w.Batch, w.Expect = nil, w.Expect[:0]; w.builder.Size() <= keep {
+		writers.Put(w)
+	}
+}
+
+func (w *writer) add(r *batch.Record) {
+	r.Offset = int64(w.builder.Len())
+	w.builder.Add(r)
+}
+
+func (w *writer) commit(ctx context.Context, t *table.Table) (_ int64, err error) {
+	if w.builder.Len() > 0 {
+		if w.Batch, err = w.builder.Finish(); err != nil {
+			return Absent, err
+		}
+	}
+	if err := t.Commit(ctx, &w.Write); err != nil {
+		return Absent, err
+	}
+	return w.Last, nil
+}
