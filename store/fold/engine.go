@@ -1,0 +1,48 @@
+package fold
+
+import (
+	"time"
+
+	"github.com/foldlog/foldlog/internal/partition"
+	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/store"
+)
+
+// This file is all that the package needs beyond the public API of store.
+
+// An extent says which records a log had at one moment.
+type extent struct {
+	start      int64 // from here on, no record was lost to retention or compaction
+	end        int64
+	removedEnd int64 // one above the highest tombstone that has expired
+	lineage    partition.Lineage
+}
+
+func extentOf(t *store.Table) (extent, error) {
+	state, err := (*table.Table)(t).Pin()
+	if err != nil {
+		return extent{}, err
+	}
+	defer state.Release()
+	meta := state.Set.Meta
+	return extent{
+		start: max(meta.Start, meta.Cleaning.ShadowEnd), end: state.End,
+		removedEnd: meta.Cleaning.RemovedEnd, lineage: meta.Lineage,
+	}, nil
+}
+
+// mayWrite is false where a write would fail, or take a partition from its writer.
+func mayWrite(t *store.Table) bool {
+	return (*table.Table)(t).MayWrite()
+}
+
+// batchLimit returns the bytes that t takes in one write.
+func batchLimit(t *store.Table) int64 {
+	_, full := (*table.Table)(t).Settings()
+	return min(full.MaxBatchBytes, full.SegmentBytes)
+}
+
+// now reads t's clock, so that a simulated run can be replayed.
+func now(t *store.Table) time.Time {
+	return (*table.Table)(t).Env().Clock.Now()
+}

@@ -1,0 +1,268 @@
+package fold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/foldlog/foldlog/store"
+)
+
+const (
+	// A commit takes a window of events, which doubles with each full commit. Starting small lets a
+	// process that keeps dying make progress.
+	firstWindow = 256
+	maxWindow   = 1 << 18
+
+	// A commit is also due at these sizes, and at this age when Apply is slow.
+	commitBytes  = 1 << 20
+	maxReadBytes = 16 << 20
+	commitAge    = time.Second
+	clockStride  = 64 // events between looks at the clock
+
+	// skipDelay spaces out the writes that only move the cursor past other keys' records.
+	skipDelay = time.Second
+)
+
+// errRewound says that uncommitted events were dropped, and reading starts again at the cursor.
+var errRewound = errors.New("rewound to the cursor")
+
+// A runner is one call of Run or CatchUp. It starts no goroutine.
+//
+// Invariant: tx holds the effects of exactly the events in [cursor, next), and reaches Target only in
+// a batch that moves the stored cursor from cursor to next. So of two runners that have applied the
+// same event, one commits it.
+type runner struct {
+	p            *Projection
+	tx           Tx
+	batch        store.Batch
+	cursor, next store.Position
+
+	applied    int       // events in tx
+	whole      int       // how many of those make up whole batches of Source
+	passed     bool      // [cursor, next) holds a put or delete, under Prefix or not
+	began      time.Time // when tx was last emptied
+	overdue    bool
+	batchLimit int64 // the bytes that Target takes in one write
+
+	window int
+	limit  int // after a refused write, the events to try next, even if that splits a batch of Source
+}
+
+func (p *Projection) newRunner() (*runner, error) {
+	if err := p.checkTables(); err != nil {
+		return nil, err
+	}
+	if p.Apply == nil {
+		return nil, fmt.Errorf("%w: Apply is nil; set it", store.ErrInvalid)
+	}
+	r := &runner{p: p, window: firstWindow, limit: math.MaxInt}
+	cursor, err := p.Target.Cursor(p.Name)
+	r.startAt(cursor)
+	return r, err
+}
+
+func (r *runner) startAt(cursor store.Position) {
+	r.tx.reset(r.p.Target, r.p.Target.Config().KeepHistory)
+	r.batchLimit = batchLimit(r.p.Target)
+	r.cursor, r.next = cursor, cursor
+	r.applied, r.whole, r.passed = 0, 0, false
+	r.began, r.overdue = now(r.p.Target), false
+}
+
+func (r *runner) age() time.Duration {
+	return now(r.p.Target).Sub(r.began)
+}
+
+func (r *runner) catchUp(ctx context.Context) error {
+	source, err := extentOf(r.p.Source)
+	if err != nil {
+		return err
+	}
+	for {
+		err := r.read(ctx, source.end)
+		if err == nil && r.unsaved() {
+			err = r.commit(ctx)
+		}
+		if !errors.Is(err, errRewound) {
+			return err
+		}
+	}
+}
+
+func (r *runner) follow(ctx context.Context) error {
+	for {
+		err := r.read(ctx, math.MaxInt64)
+		if err == nil && r.unsaved() && (r.applied > 0 || r.age() >= skipDelay) {
+			err = r.commit(ctx)
+		}
+		if err == nil {
+			err = r.idle(ctx)
+		}
+		if err != nil && !errors.Is(err, errRewound) {
+			return err
+		}
+	}
+}
+
+// unsaved reports whether the cursor should move. Where Source is Target each move appends a record,
+// and moving past nothing but those would never end.
+func (r *runner) unsaved() bool {
+	if r.p.Source == r.p.Target {
+		return r.passed
+	}
+	return r.next.Offset() > r.cursor.Offset()
+}
+
+// read applies events up to offset end, or until there are no more. It may leave some uncommitted.
+func (r *runner) read(ctx context.Context, end int64) error {
+	// Prefix is matched here and not by Subscribe, so that other keys' records can be told from cursors.
+	for ev, err := range r.p.Source.Subscribe(ctx, "", r.next) {
+		if err != nil {
+			return sourceError(err)
+		}
+		if !isChange(&ev) {
+			r.next = ev.Next
+			if ev.Kind == store.KindCaughtUp {
+				break
+			}
+			continue
+		}
+		if ev.Offset >= end {
+			break
+		}
+		if err := r.step(ctx, &ev); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *runner) step(ctx context.Context, ev *store.Event) error {
+	if strings.HasPrefix(ev.Key, r.p.Prefix) {
+		if err := r.apply(ev); err != nil {
+			r.tx.undo()
+			return r.stopBefore(ctx, ev, err)
+		}
+		r.tx.settle()
+		r.applied++
+		if r.applied%clockStride == 0 {
+			r.overdue = r.age() >= commitAge
+		}
+	}
+	r.next, r.passed = ev.Next, true
+	if !ev.More {
+		r.whole = r.applied
+	}
+	if r.mustCommit() || !ev.More && r.shouldCommit() {
+		return r.commit(ctx)
+	}
+	return nil
+}
+
+func (r *runner) mustCommit() bool {
+	return r.applied >= r.limit || r.tx.writeBytes > r.batchLimit
+}
+
+func (r *runner) shouldCommit() bool {
+	return r.applied >= r.window || r.overdue ||
+		r.tx.writeBytes >= min(commitBytes, r.batchLimit/2) || r.tx.readBytes >= maxReadBytes
+}
+
+func (r *runner) apply(ev *store.Event) (err error) {
+	defer panicAsError(&err)
+	if err := r.p.Apply(&r.tx, *ev); err != nil {
+		return err
+	}
+	if r.p.Source == r.p.Target {
+		for _, w := range r.tx.unsettled() {
+			if strings.HasPrefix(w.entry.key, r.p.Prefix) {
+				return fmt.Errorf("%w: key %q is under Prefix and Source is Target, so the projection would "+
+					"read its own output; write outside Prefix, or to another table", store.ErrInvalid, w.entry.key)
+			}
+		}
+	}
+	return r.tx.readErr
+}
+
+// stopBefore commits the events before ev, for which Apply has failed. That also proves the failure
+// real: had another runner changed what Apply read, the commit would conflict and ev be tried again.
+func (r *runner) stopBefore(ctx context.Context, ev *store.Event, cause error) error {
+	failure := fmt.Errorf("applying key %q at offset %d: %w", ev.Key, ev.Offset, cause)
+	err := r.commit(ctx)
+	if errors.Is(err, errRewound) {
+		return err
+	}
+	return errors.Join(failure, err)
+}
+
+// commit writes tx and the cursor. If other events or another try might succeed, it is errRewound.
+func (r *runner) commit(ctx context.Context) error {
+	if err := r.p.Source.Sync(); err != nil {
+		return err
+	}
+	r.batch.Reset()
+	r.tx.stage(&r.batch)
+	if r.next != r.cursor {
+		r.batch.MoveCursor(r.p.Name, r.cursor, r.next)
+	} else if r.p.movedFrom(r.cursor) { // the first event failed, so there are only reads to confirm
+		return r.rewind()
+	}
+	_, err := r.p.Target.Write(ctx, &r.batch)
+	refused := errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrInvalid)
+	switch {
+	case err == nil:
+		if r.applied >= r.window {
+			r.window = min(2*r.window, maxWindow)
+		}
+		r.limit = math.MaxInt
+		r.startAt(r.next)
+		r.p.status.moved()
+		return nil
+	case errors.Is(err, store.ErrConflict):
+		r.window = max(r.applied/2, 1) // or a quicker writer could win every time
+		return r.rewind()
+	case refused && r.applied > 1:
+		// Fewer events either fit, or close in on the one that Target will never take.
+		r.limit = r.applied / 2
+		if 0 < r.whole && r.whole < r.applied {
+			r.limit = r.whole
+		} else if r.whole == r.applied {
+			r.window, r.limit = r.applied/2, r.applied-1
+		}
+		return r.rewind()
+	default:
+		return fmt.Errorf("committing the events before offset %d: %w", r.next.Offset(), err)
+	}
+}
+
+func (r *runner) rewind() error {
+	cursor, err := r.p.Target.Cursor(r.p.Name)
+	if err != nil {
+		return err
+	}
+	r.startAt(cursor)
+	return errRewound
+}
+
+// idle returns when Source has grown, or when it is time to save the cursor.
+func (r *runner) idle(ctx context.Context) error {
+	wait := ctx
+	if r.unsaved() {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithTimeout(ctx, skipDelay-r.age())
+		defer cancel()
+	}
+	for ev, err := range r.p.Source.Subscribe(wait, "", r.next) {
+		if err != nil && wait.Err() == nil {
+			return sourceError(err)
+		}
+		if isChange(&ev) || ev.Next.Offset() > r.next.Offset() {
+			break
+		}
+	}
+	return ctx.Err()
+}

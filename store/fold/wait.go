@@ -1,0 +1,128 @@
+package fold
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/foldlog/foldlog/store"
+)
+
+// pollInterval is how often Wait looks for progress made by another Projection value or process.
+const pollInterval = 20 * time.Millisecond
+
+// Wait returns once Target reflects the record of Source at offset and all before it, under Prefix or
+// not. Pass it the result of a write, and then read that write's effect from Target. If Run has
+// stopped short of offset, it returns the error that stopped Run.
+//
+// Wait applies nothing itself. The projection may be running elsewhere, even in another process.
+func (p *Projection) Wait(ctx context.Context, offset int64) error {
+	if err := p.checkTables(); err != nil {
+		return p.explain(ctx, err)
+	}
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	for {
+		changed, stopErr := p.status.watch()
+		done, err := p.reflects(ctx, offset)
+		switch {
+		case done:
+			return nil
+		case stopErr != nil:
+			return stopErr
+		case err != nil:
+			return p.explain(ctx, err)
+		}
+		select {
+		case <-changed:
+		case <-poll.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// reflects reports whether the cursor is past offset, or Source is and has nothing left to apply. It
+// reads Source even in the first case, since a cursor from another history proves nothing.
+func (p *Projection) reflects(ctx context.Context, offset int64) (bool, error) {
+	cursor, err := p.Target.Cursor(p.Name)
+	if err != nil {
+		return false, err
+	}
+	passed := cursor.Offset() > offset
+	prefix := p.Prefix
+	if passed {
+		prefix = "" // any first event will do
+	}
+	for ev, err := range p.Source.Subscribe(ctx, prefix, cursor) {
+		switch {
+		case errors.Is(err, store.ErrGap) && p.movedFrom(cursor):
+			return false, nil
+		case err != nil:
+			return false, sourceError(err)
+		case passed || isChange(&ev):
+			return passed, nil
+		case ev.Kind == store.KindCaughtUp:
+			return ev.Next.Offset() > offset, nil
+		}
+	}
+	return false, nil
+}
+
+func (p *Projection) movedFrom(old store.Position) bool {
+	cursor, err := p.Target.Cursor(p.Name)
+	return err == nil && cursor != old
+}
+
+// status is what the runners of one Projection tell its waiters. The zero value is ready.
+type status struct {
+	mu      sync.Mutex // guards the rest; never held across a call
+	running int
+	stopErr error         // why the last Run ended, while no other is running
+	changed chan struct{} // closed at the next commit or stop; nil if nobody waits
+}
+
+func (s *status) watch() (<-chan struct{}, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return s.changed, s.stopErr
+}
+
+func (s *status) started() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running++
+	s.stopErr = nil
+}
+
+func (s *status) stopped(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running--; s.running == 0 {
+		s.stopErr = err
+		s.wake()
+	}
+}
+
+func (s *status) recovered() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopErr = nil
+}
+
+func (s *status) moved() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wake()
+}
+
+func (s *status) wake() {
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
