@@ -1,0 +1,89 @@
+// Package metrics exposes a store's tables to Prometheus. docs/metrics.md lists the series.
+package metrics
+
+import (
+	"errors"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/foldlog/foldlog/internal/manager"
+	"github.com/foldlog/foldlog/internal/manifest"
+	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/store"
+)
+
+// NewCollector returns a collector of every table in s, those created later included, labelled by
+// table and partition. It starts no goroutine. A scrape opens any table that is not open yet; one that
+// cannot be opened shows only foldlog_table_failing, and a closed store only foldlog_up.
+//
+// To register several stores, tell them apart with prometheus.WrapRegistererWith.
+func NewCollector(s *store.Store) prometheus.Collector {
+	return collector{(*manager.Manager)(s)}
+}
+
+type collector struct {
+	store *manager.Manager
+}
+
+func (collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{up, failing, syncDuration, replicaLag} {
+		descs <- desc
+	}
+	for _, s := range allSeries {
+		descs <- s.desc
+	}
+}
+
+// Collect reports trouble as a value and never as an error, which would fail the whole scrape.
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	entries, err := c.store.Entries()
+	metrics <- prometheus.MustNewConstMetric(up, prometheus.GaugeValue, oneIf(err == nil))
+	for _, entry := range entries {
+		c.collectTable(metrics, entry.Key)
+	}
+}
+
+func (c collector) collectTable(metrics chan<- prometheus.Metric, key manifest.Key) {
+	labels := []string{key.Name, strconv.Itoa(key.Partition)}
+	// Not Store.Partition, which would create a table again that has just been dropped.
+	t, err := c.store.Existing(key)
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrClosed) {
+		return
+	}
+	if err != nil {
+		metrics <- prometheus.MustNewConstMetric(failing, prometheus.GaugeValue, 1, labels...)
+		return
+	}
+	r := reading{stats: (*store.Table)(t).Stats(), counters: t.Counters()}
+	if t.Closed() != nil {
+		return
+	}
+	metrics <- prometheus.MustNewConstMetric(failing, prometheus.GaugeValue, oneIf(r.stats.Err != nil), labels...)
+	metrics <- syncHistogram(&r.counters, labels)
+	if t.Remote() != nil {
+		metrics <- prometheus.MustNewConstMetric(replicaLag, prometheus.GaugeValue, float64(r.stats.ReplicaLag), labels...)
+	}
+	for _, s := range allSeries {
+		metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, s.value(&r), labels...)
+	}
+}
+
+func syncHistogram(counters *table.Counters, labels []string) prometheus.Metric {
+	var count uint64
+	cumulative := make(map[float64]uint64, len(table.SyncBounds))
+	for i, n := range counters.SyncBuckets {
+		count += uint64(n)
+		if i < len(table.SyncBounds) {
+			cumulative[table.SyncBounds[i].Seconds()] = count
+		}
+	}
+	return prometheus.MustNewConstHistogram(syncDuration, count, counters.SyncTime.Seconds(), cumulative, labels...)
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
