@@ -173,21 +173,26 @@ func (t *Tracker) SaveIndexes(fsys vfs.FS, dir string, staged bool, saved *Summa
 // MendIndexes rewrites the index files of a closed segment if a reader found them bad, or with
 // thorough if they are. The segment must have its plain name. It reports whether it wrote.
 func (s *Segment) MendIndexes(thorough bool) (bool, error) {
-	s.lazyMu.Lock()
-	defer s.lazyMu.Unlock()
-	if !s.rebuilt && !thorough {
+	// Readers take lazyMu, so it is not held while the files are written and synced.
+	if bad := s.swapRebuilt(false); !bad && !thorough {
 		return false, nil
 	}
 	if _, whole, _ := LoadTracker(s.fs, s.dir, s.Summary()); whole {
-		s.rebuilt = false
 		return false, nil
 	}
 	t, err := s.Retrace()
 	if err == nil {
 		err = t.SaveIndexes(s.fs, s.dir, false, &Summary{}, true)
 	}
-	s.rebuilt = err != nil
+	s.swapRebuilt(err != nil)
 	return err == nil, err
+}
+
+func (s *Segment) swapRebuilt(rebuilt bool) (was bool) {
+	s.lazyMu.Lock()
+	defer s.lazyMu.Unlock()
+	was, s.rebuilt = s.rebuilt, rebuilt
+	return was
 }
 
 // Locate returns the whole, checked batch whose range holds offset, and its position. Where there
