@@ -167,10 +167,12 @@ func (l *Log) commit(edit func(*Meta), added ...*segment.Segment) error {
 
 	segments := slices.Clone(added)
 	for _, seg := range old.Segments {
-		if !meta.lists(seg.Base, seg.Generation) {
+		// One that a roll has opened anew is retired too: its readers keep the file open.
+		reopened := slices.ContainsFunc(added, func(s *segment.Segment) bool { return s.Base == seg.Base })
+		if reopened || !meta.lists(seg.Base, seg.Generation) {
 			l.retired = append(l.retired, seg)
 			l.untidy.Store(true)
-		} else if !slices.ContainsFunc(added, func(s *segment.Segment) bool { return s.Base == seg.Base }) {
+		} else {
 			segments = append(segments, seg)
 		}
 	}
