@@ -39,6 +39,10 @@ func (m *Manager) create(key manifest.Key, s settings.Settings) (manifest.Entry,
 	if err := vfs.MakeDir(m.fs, filepath.Dir(dir)); err != nil {
 		return entry, err
 	}
+	// Without its disk's reserve, a table could not be trimmed once that disk is full.
+	if err := m.reserveOn(entry.Disk).refill(); err != nil {
+		return entry, err
+	}
 	if err := vfs.MakeDir(m.fs, dir); err != nil {
 		return entry, err
 	}
@@ -46,7 +50,6 @@ func (m *Manager) create(key manifest.Key, s settings.Settings) (manifest.Entry,
 		// Whatever became of the files, the table was not listed.
 		return entry, withoutDoubt(err)
 	}
-	m.report(m.reserveOn(entry.Disk).refill())
 	return entry, m.commit(func(mf *manifest.Manifest) { mf.Tables = append(mf.Tables, entry) })
 }
 

@@ -171,8 +171,10 @@ func (m *Manager) open(entry manifest.Entry) (t *table.Table, err error) {
 		t, err = m.follow(entry, opts)
 	} else if err = m.checkOwner(entry); err == nil {
 		m.mu.Lock()
-		opts.WithRoom = m.reserveOn(entry.Disk).with
+		reserve := m.reserveOn(entry.Disk)
 		m.mu.Unlock()
+		m.report(reserve.refill()) // A crash may have come while its room was in use.
+		opts.WithRoom = reserve.with
 		t, err = table.Open(dir, opts)
 	}
 	return t, err
