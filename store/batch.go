@@ -56,7 +56,7 @@ func (b *Batch) Add(r Record) {
 		headers = headers.Add(h.Key, h.Value)
 	}
 	s := staged{deleted: r.Deleted, timed: !r.Time.IsZero(), time: r.Time.UnixMilli()}
-	if s.timed && r.Time.Before(earliestTime) {
+	if s.timed && r.Time.Before(batch.EarliestTime) {
 		b.fail(fmt.Errorf("%w: key %.200q is dated %v, too far in the past to store", ErrInvalid, r.Key, r.Time))
 	}
 	if r.Time.After(b.latest) {
@@ -67,9 +67,6 @@ func (b *Batch) Add(r Record) {
 	}
 	b.stage(r.Key, r.Value, headers, s)
 }
-
-// earliestTime keeps the difference between any two times within 64 bits of milliseconds.
-var earliestTime = time.UnixMilli(-1 << 60)
 
 func (b *Batch) stage(key string, value, headers []byte, s staged) {
 	b.fail(checkKey(key))

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/partition"
 )
 
@@ -51,8 +52,8 @@ func AtOffset(offset int64) Position { return Position{kind: bareOffset, at: off
 
 // AtTime is the place before the first record whose time is t or later.
 func AtTime(t time.Time) Position {
-	if t.Before(earliestTime) {
-		t = earliestTime
+	if t.Before(batch.EarliestTime) {
+		t = batch.EarliestTime
 	} else if last := time.UnixMilli(1 << 60); t.After(last) {
 		t = last
 	}

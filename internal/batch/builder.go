@@ -113,3 +113,6 @@ func (w *Builder) Finish() (Batch, error) {
 
 // MaxLead is how far in the future a new record's time may lie. One further ahead would block retention.
 const MaxLead = time.Hour
+
+// EarliestTime keeps the difference between any two records' times within 64 bits of milliseconds.
+var EarliestTime = time.UnixMilli(-1 << 60)

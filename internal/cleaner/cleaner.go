@@ -12,6 +12,9 @@ import (
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
+// DefaultMemory bounds the offset maps unless the user does.
+const DefaultMemory = 128 << 20
+
 // Cleaner holds the limits that a store's cleanings share. A log may have one pass at a time.
 type Cleaner struct {
 	clock    vfs.Clock

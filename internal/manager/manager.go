@@ -61,7 +61,7 @@ func (o *Options) complete() error {
 	}
 	o.CheckInterval = cmp.Or(o.CheckInterval, 15*time.Second)
 	o.CleanerThreads = cmp.Or(o.CleanerThreads, 1)
-	o.CleanerMemory = cmp.Or(o.CleanerMemory, 128<<20)
+	o.CleanerMemory = cmp.Or(o.CleanerMemory, cleaner.DefaultMemory)
 	if o.Logger == nil {
 		o.Logger = hclog.NewNullLogger()
 	}

@@ -42,6 +42,21 @@ func RetainedStart(segments []segment.Summary, start, end int64, s *settings.Set
 func (l *Log) Trim(start int64) error {
 	l.appendMu.Lock()
 	defer l.appendMu.Unlock()
+	return l.trim(start)
+}
+
+// Expire trims as far as retention says. A table decides for itself, as it has cursors to save first.
+func (l *Log) Expire() error {
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
+	if err := l.Err(); err != nil {
+		return err
+	}
+	set := l.set.Load()
+	return l.trim(RetainedStart(set.Summaries(), set.Meta.Start, l.End(), &set.Settings, l.Env.Clock.Now().UnixMilli()))
+}
+
+func (l *Log) trim(start int64) error {
 	if err := l.Err(); err != nil || start <= l.set.Load().Meta.Start {
 		return err
 	}
