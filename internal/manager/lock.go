@@ -12,20 +12,20 @@ import (
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
-// The owner's name has a file of its own, because on Windows a locked file cannot be read.
+// The files of Lock. The owner's name has one of its own, because on Windows a locked file cannot be read.
 const (
-	lockFile  = "foldlog.lock"
-	ownerFile = "foldlog.owner"
+	LockFile  = "foldlog.lock"
+	OwnerFile = "foldlog.owner"
 	ownerSize = 256
 )
 
 // Lock takes the right to write to the store in dir. The system ends it with the process, so it
 // never has to be undone by hand.
 func Lock(env vfs.Env, dir string) (io.Closer, error) {
-	lock, err := env.FS.Lock(filepath.Join(dir, lockFile))
+	lock, err := env.FS.Lock(filepath.Join(dir, LockFile))
 	if errors.Is(err, errs.ErrLocked) {
 		owner := "another process"
-		if text, err := vfs.ReadFile(env.FS, filepath.Join(dir, ownerFile), ownerSize); err == nil && len(text) == ownerSize {
+		if text, err := vfs.ReadFile(env.FS, filepath.Join(dir, OwnerFile), ownerSize); err == nil && len(text) == ownerSize {
 			owner = strings.TrimSpace(string(text))
 		}
 		return nil, fmt.Errorf("%w: %s has the store in %s open for writing; close it there, or open it read-only",
@@ -34,7 +34,7 @@ func Lock(env vfs.Env, dir string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	_ = signOwner(env.FS, filepath.Join(dir, ownerFile)) // It only serves the message above.
+	_ = signOwner(env.FS, filepath.Join(dir, OwnerFile)) // It only serves the message above.
 	return lock, nil
 }
 

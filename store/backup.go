@@ -1,0 +1,20 @@
+package store
+
+import (
+	"context"
+
+	"github.com/foldlog/foldlog/internal/backup"
+)
+
+// Backup copies all tables as of one instant into the empty or missing dir while writes go on. The
+// copy is a store, with the tables of every disk in it: to restore, open it. It is synced when Backup
+// returns, and an unfinished copy refuses to open. Damage in the source is ErrCorrupt, and is never
+// copied. Positions from after the instant are ErrGap in the copy; earlier ones hold.
+//
+// A ReadOnly store cannot pause the process that writes, so it waits for a moment in which at most
+// one table changes. If a minute brings none, that is ErrConflict. Of a Kafka broker's directory it
+// makes a writable store of the committed records, whose tables keep history and expire nothing.
+func (s *Store) Backup(ctx context.Context, dir string) error {
+	_, err := backup.Run(ctx, s.manager(), dir, nil)
+	return err
+}
