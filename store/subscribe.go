@@ -106,14 +106,22 @@ func (s *subscriber) fill() (bool, error) {
 		s.reader, s.told = partition.NewReader(s.at.at), s.at.at
 		s.reached.Store(s.at.at)
 	}
-	if err := s.table.checkPlace(s.at, state.Log()); err != nil {
+	if err := s.checkGap(state); err != nil {
 		return false, err
 	}
+	return s.reader.Fill(state.Log())
+}
+
+// checkGap returns ErrGap if the log no longer has all that the subscriber needs.
+func (s *subscriber) checkGap(state *table.State) error {
+	if err := s.table.checkPlace(s.at, state.Log()); err != nil {
+		return err
+	}
 	if removed := state.Set.Meta.Cleaning.RemovedEnd; removed > max(s.at.at, s.at.floor) {
-		return false, s.table.gap(fmt.Sprintf("has expired the delete at offset %d, which a reader at offset %d has yet to see",
+		return s.table.gap(fmt.Sprintf("has expired the delete at offset %d, which a reader at offset %d has yet to see",
 			removed-1, s.at.at))
 	}
-	return s.reader.Fill(state.Log())
+	return nil
 }
 
 // resolve gives the first position an offset in this log.
@@ -195,6 +203,10 @@ func (s *subscriber) wants(r *batch.Record) (bool, error) {
 	if onlyLive {
 		offset, err := state.Offset(string(r.Key))
 		return offset == r.Offset, err
+	}
+	// Once an erasure has itself expired, the state can no longer tell what it covered.
+	if err := s.checkGap(state); err != nil {
+		return false, err
 	}
 	erased, err := state.Erased(string(r.Key), r.Offset)
 	return !erased, err
