@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"syscall"
 
 	"github.com/foldlog/foldlog/internal/errs"
 )
@@ -79,19 +80,23 @@ func ReplaceFile(fsys FS, name string, data []byte) error {
 // MakeDir durably creates a directory and any missing parents.
 func MakeDir(fsys FS, dir string) error {
 	parent := filepath.Dir(dir)
-	err := fsys.Mkdir(dir)
+	// The parent is made durable first, even if it exists, so that a crash leaves at most the
+	// innermost name unsynced.
+	_, err := fsys.Stat(dir)
+	existed := err == nil
 	if errors.Is(err, fs.ErrNotExist) && parent != dir {
 		if err = MakeDir(fsys, parent); err == nil {
 			err = fsys.Mkdir(dir)
 		}
+		existed = errors.Is(err, fs.ErrExist)
 	}
-	existed := errors.Is(err, fs.ErrExist)
 	if err != nil && !existed {
 		return err
 	}
 	// An earlier attempt may have made the directory and died before this sync. The parent of
-	// one that someone else made may be closed to us.
-	if err = fsys.SyncDir(parent); existed && errors.Is(err, fs.ErrPermission) {
+	// one that someone else made may be closed to us, or on a file system that is never written.
+	err = fsys.SyncDir(parent)
+	if existed && (errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS)) {
 		return nil
 	}
 	return err
