@@ -97,12 +97,11 @@ func (d *Disk) afterPowerCut(seed uint64, l luck) *Disk {
 }
 
 func (d *Disk) successor(seed uint64, root *node) *Disk {
-	next := &Disk{
-		clock: &Clock{now: d.clock.Now()}, root: root, rng: newRand(^seed),
-		windows: d.windows, capacity: d.capacity,
+	used := root.sectorsBelow()
+	return &Disk{
+		clock: &Clock{now: d.clock.Now()}, root: root, rng: newRand(^seed), windows: d.windows,
+		used: used, capacity: max(d.capacity, used), // A power cut can bring removed files back.
 	}
-	next.used = root.sectorsBelow()
-	return next
 }
 
 func (d *Disk) random() uint64 {
@@ -111,8 +110,7 @@ func (d *Disk) random() uint64 {
 	return d.rng.Uint64()
 }
 
-// free returns the sectors left. A power cut can bring back more than fits.
-func (d *Disk) free() int64 { return max(d.capacity-d.used, 0) }
+func (d *Disk) free() int64 { return d.capacity - d.used }
 
 // reclaim gives back a node's room once neither a name nor a process refers to it.
 func (d *Disk) reclaim(n *node) {

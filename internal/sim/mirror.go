@@ -1,0 +1,177 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"strings"
+
+	"github.com/foldlog/foldlog/store"
+)
+
+// A mirror is an application that keeps a copy of part of a table by subscribing. It outlives the
+// store's process, and resumes from the position that it reached.
+type mirror struct {
+	table, prefix string
+	position      store.Position
+	next          int64 // no event may be below this offset
+	copy          state
+	rewinds       int // tableModel.rewinds when it last started afresh
+}
+
+func (m *mirror) clone() *mirror {
+	twin := *m
+	twin.copy = maps.Clone(m.copy)
+	return &twin
+}
+
+// A subscription is a mirror's loop, paused between steps while the table changes under it.
+type subscription struct {
+	pull     func() (store.Event, error, bool)
+	stop     func()
+	since    int   // model.serial when it began
+	start    int64 // the log start when it began
+	caughtUp bool
+}
+
+func (r *run) subscribe(table *store.Table, t *tableModel, m *mirror) *subscription {
+	if r.subscriptions[m] == nil {
+		pull, stop := iter.Pull2(table.Subscribe(r.ctx, m.prefix, m.position))
+		r.subscriptions[m] = &subscription{pull: pull, stop: stop, since: r.model.serial, start: t.start}
+	}
+	return r.subscriptions[m]
+}
+
+func (r *run) unsubscribe(m *mirror) {
+	if sub := r.subscriptions[m]; sub != nil {
+		sub.stop()
+		delete(r.subscriptions, m)
+	}
+}
+
+// follow lets one mirror of the table take some events, and perhaps leaves it subscribed.
+func follow(r *run, table *store.Table, t *tableModel) error {
+	m := r.anyMirror(t)
+	err := r.feed(table, t, m, 1+r.rng.IntN(40))
+	if err != nil || r.oneIn(2) {
+		r.unsubscribe(m)
+	}
+	return err
+}
+
+func (r *run) anyMirror(t *tableModel) *mirror {
+	prefix := pick(r.rng, prefixes...)
+	for _, m := range r.model.mirrors {
+		if m.table == t.name && m.prefix == prefix {
+			return m
+		}
+	}
+	m := &mirror{table: t.name, prefix: prefix}
+	m.restart(t, pick(r.rng, store.Oldest(), store.Current()))
+	r.model.mirrors = append(r.model.mirrors, m)
+	return m
+}
+
+func (m *mirror) restart(t *tableModel, from store.Position) {
+	m.position, m.next, m.copy, m.rewinds = from, 0, state{}, t.rewinds
+}
+
+// feed gives m up to limit events, but never waits for one that need not come.
+func (r *run) feed(table *store.Table, t *tableModel, m *mirror, limit int) error {
+	r.note("mirror %s %q from %v", t.name, m.prefix, m.position)
+	log := t.log(t.acked, t.start)
+	for ; limit > 0; limit-- {
+		sub := r.subscribe(table, t, m)
+		if sub.caughtUp && !m.isOwedEvent(log) {
+			return nil
+		}
+		ev, err, ok := sub.pull()
+		switch {
+		case !ok:
+			return violation("a subscription to %s ends without an error", t.name)
+		case errors.Is(err, store.ErrGap) && m.mayHaveGap(log):
+			r.note("mirror starts again: %v", err)
+			r.unsubscribe(m)
+			m.restart(t, store.Current())
+		case errors.Is(err, store.ErrGap):
+			return violation("a subscriber of %s has missed nothing, but gets %v", t.name, err)
+		case err != nil:
+			return err
+		default:
+			if err := m.take(ev, sub, log); err != nil {
+				return fmt.Errorf("mirror of %s %q at %v: %w", t.name, m.prefix, m.position, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (m *mirror) isOwedEvent(log *logModel) bool {
+	for key, rec := range log.last {
+		if strings.HasPrefix(key, m.prefix) && rec.Offset >= m.next && !rec.Deleted && !log.hides(rec) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *mirror) mayHaveGap(log *logModel) bool {
+	if m.position == store.Current() || m.position == store.Oldest() {
+		return false
+	}
+	if m.rewinds != log.table.rewinds || m.position.Offset() < log.start {
+		return true
+	}
+	for _, rec := range log.records {
+		if rec.Deleted && rec.Offset >= m.position.Offset() && (log.table.compacts || len(log.erased) > 0) {
+			return true
+		}
+	}
+	return false
+}
+
+// take checks one event and applies it.
+func (m *mirror) take(ev store.Event, sub *subscription, log *logModel) error {
+	m.position = ev.Next
+	switch ev.Kind {
+	case store.KindReset:
+		clear(m.copy)
+	case store.KindTrim:
+		if ev.Offset > log.start {
+			return violation("a trim to %d is announced, but the log starts at %d", ev.Offset, log.start)
+		}
+		maps.DeleteFunc(m.copy, func(_ string, rec store.Record) bool { return rec.Offset < ev.Offset })
+	case store.KindCaughtUp:
+		sub.caughtUp = true
+		return m.compare(sub, log)
+	case store.KindPut, store.KindDelete:
+		want, erasure := log.at(ev.Offset), log.erased[ev.Key]
+		switch {
+		case want == nil || !sameRecord(ev.Record, want.Record) || !strings.HasPrefix(ev.Key, m.prefix):
+			return violation("it gets %s, which was never written there", describe(ev.Record))
+		case ev.Offset < m.next:
+			return violation("it gets %s again or out of order", describe(ev.Record))
+		case erasure != nil && ev.Offset < erasure.Offset && erasure.serial <= sub.since:
+			return violation("it gets %s, which was erased", describe(ev.Record))
+		}
+		m.copy.apply(ev.Record)
+		m.next = ev.Offset + 1
+		if sub.caughtUp && want == log.records[len(log.records)-1] {
+			return m.compare(sub, log)
+		}
+	}
+	return nil
+}
+
+// compare checks that the mirror holds the state that the table had at its position. A subscriber
+// that has been paused may not have heard yet of a trim or an erasure.
+func (m *mirror) compare(sub *subscription, log *logModel) error {
+	at := m.position.Offset()
+	want, got := log.fold(func(rec *record) bool { return rec.Offset < at }), maps.Clone(m.copy)
+	maps.DeleteFunc(got, func(key string, rec store.Record) bool {
+		erasure := log.erased[key]
+		return rec.Offset < log.start && sub.start < log.start || erasure != nil && erasure.Offset >= at
+	})
+	return sameRecords("the copy", got.under(m.prefix), want.under(m.prefix))
+}
