@@ -60,6 +60,7 @@ func (s *Segment) indexed() Tracker {
 	}
 	offsets, times := s.mapIndex(IndexExt), s.mapIndex(TimeIndexExt)
 	if vfs.Guard(func() error { return t.adopt(offsets, times) }) != nil {
+		s.unmapIndexes() // Windows would not let them be mended.
 		if fresh, err := s.Retrace(); err == nil {
 			t, s.rebuilt = fresh, true
 		}
@@ -72,6 +73,13 @@ func (s *Segment) setIndexes(offsets, times []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tracker.OffsetIndex, s.tracker.TimeIndex = offsets, times
+}
+
+func (s *Segment) unmapIndexes() {
+	for _, m := range s.indexes {
+		_ = m.Close() // It was only read.
+	}
+	s.indexes = nil
 }
 
 func (s *Segment) mapIndex(ext string) []byte {
