@@ -53,6 +53,9 @@ type Cleaning struct {
 	// Below CleanedEnd each key has one record. Below ErasedEnd no erasure's past is left.
 	CleanedEnd int64 `msgpack:"cleaned_end"`
 	ErasedEnd  int64 `msgpack:"erased_end"`
+	// TrimmedErasureEnd lies above the erasures that the log's start passed while their past was
+	// still in the files. Replay begins at the start, and would not find them.
+	TrimmedErasureEnd int64 `msgpack:"trimmed_erasure_end,omitempty"`
 
 	// RemovedEnd is one above the highest tombstone removed. A reader that saw a value, and has not
 	// reached RemovedEnd, may never see its delete.

@@ -93,6 +93,7 @@ func (t *Table) load() error {
 	} else if snapshot != nil {
 		t.opts.Logger.Warn("the key snapshot is stale; rebuilding it from the log")
 	}
+	draft.ErasureEnd = max(draft.ErasureEnd, log.Meta.Cleaning.TrimmedErasureEnd)
 	draft.holdings = t.hold(log.Set, ix.Freeze(draft.End, log.Meta.Generation))
 	t.producers.restore(log.Meta)
 	if err := t.replay(draft, log.End); err != nil {

@@ -85,6 +85,9 @@ func (t *Table) trim(start int64) error {
 		if err := t.saveProducers(); err != nil {
 			return err
 		}
+		if err := t.rememberErasures(start); err != nil {
+			return err
+		}
 		err := t.log.Trim(start)
 		t.Republish()
 		if err != nil {
@@ -100,6 +103,20 @@ func (t *Table) trim(start int64) error {
 		t.sweepOrLater()
 		return nil
 	})
+}
+
+// rememberErasures keeps those below start pending, since a trim leaves part of a segment behind.
+func (t *Table) rememberErasures(start int64) error {
+	s := t.state.Load()
+	end, c := min(s.ErasureEnd, start), &s.Set.Meta.Cleaning
+	if end <= max(c.ErasedEnd, c.TrimmedErasureEnd) {
+		return nil
+	}
+	if err := t.log.Sync(); err != nil {
+		return err
+	}
+	defer t.Republish()
+	return t.log.Commit(func(m *partition.Meta) { m.Cleaning.TrimmedErasureEnd = end })
 }
 
 // carryCursors appends again the cursors below start. Log.Trim syncs them before it commits.
