@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -211,6 +212,24 @@ func ExampleBatch_Erase() {
 		log.Fatal(err)
 	}
 	// Output: 1 deleted: true
+}
+
+func ExampleStore_Backup() {
+	dir := exampleMust(os.MkdirTemp("", "foldlog-example-"))
+	defer os.RemoveAll(dir)
+	ctx := context.Background()
+	db := exampleMust(store.Open(filepath.Join(dir, "live"), nil))
+	defer db.Close()
+	exampleMust(exampleMust(db.Table("orders", nil)).Put(ctx, "order/7", []byte("paid")))
+
+	if err := db.Backup(ctx, filepath.Join(dir, "copy")); err != nil {
+		log.Fatal(err)
+	}
+	restored := exampleMust(store.Open(filepath.Join(dir, "copy"), nil))
+	defer restored.Close()
+	orders := exampleMust(restored.Table("orders", nil))
+	fmt.Printf("%s\n", exampleMust(orders.Get("order/7")).Value)
+	// Output: paid
 }
 
 func ExampleConfig_Set() {

@@ -89,7 +89,7 @@ func (s *service) feed(lastID string) (next func() (event, id string)) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+"/changes", nil)
 	require.NoError(s.t, err)
 	req.Header.Set("Last-Event-ID", lastID)
-	resp, err := http.DefaultClient.Do(req) //nolint:bodyclose // closed by the cleanup
+	resp, err := http.DefaultClient.Do(req)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { resp.Body.Close() })
 	lines := bufio.NewScanner(resp.Body)

@@ -1,6 +1,7 @@
 package fold_test
 
 import (
+	"iter"
 	"math/big"
 	"os"
 	"strings"
@@ -35,10 +36,10 @@ func (a *texts) dropTombstone(key string) {
 	require.NoError(a.t, a.Events.Configure(store.Config{KeepHistory: true, TombstoneRetention: time.Millisecond}))
 	require.Eventually(a.t, func() bool {
 		err := a.Events.Compact(a.t.Context())
-		for range a.Events.History(key, 0) {
-			return false
-		}
-		return err == nil
+		next, stop := iter.Pull2(a.Events.History(key, 0))
+		defer stop()
+		_, readErr, found := next()
+		return err == nil && readErr == nil && !found
 	}, patience, 2*time.Millisecond)
 }
 

@@ -9,8 +9,14 @@ import (
 	"github.com/foldlog/foldlog/store"
 )
 
-// pollInterval is how often Wait looks for progress made by another Projection value or process.
-const pollInterval = 20 * time.Millisecond
+const (
+	// pollInterval is how often Wait looks for progress made by another Projection value or process.
+	pollInterval = 20 * time.Millisecond
+
+	// restartGrace is how long Wait sits on the error of a Run that ended before the call. After
+	// "go p.Run(ctx)", the new goroutine has seldom begun by the time that Wait does.
+	restartGrace = 100 * time.Millisecond
+)
 
 // Wait returns once Target reflects the record of Source at offset and all before it, under Prefix or
 // not. Pass it the result of a write, and then read that write's effect from Target. If Run has
@@ -23,12 +29,20 @@ func (p *Projection) Wait(ctx context.Context, offset int64) error {
 	}
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
-	for {
+	for first := true; ; first = false {
 		changed, stopErr := p.status.watch()
 		done, err := p.reflects(ctx, offset)
 		switch {
 		case done:
 			return nil
+		case stopErr != nil && first:
+			select {
+			case <-changed:
+			case <-time.After(restartGrace):
+			case <-ctx.Done():
+				return stopErr
+			}
+			continue
 		case stopErr != nil:
 			return stopErr
 		case err != nil:
@@ -80,7 +94,7 @@ type status struct {
 	mu      sync.Mutex // guards the rest; never held across a call
 	running int
 	stopErr error         // why the last Run ended, while no other is running
-	changed chan struct{} // closed at the next commit or stop; nil if nobody waits
+	changed chan struct{} // closed at the next start, commit or stop; nil if nobody waits
 }
 
 func (s *status) watch() (<-chan struct{}, error) {
@@ -97,6 +111,7 @@ func (s *status) started() {
 	defer s.mu.Unlock()
 	s.running++
 	s.stopErr = nil
+	s.wake()
 }
 
 func (s *status) stopped(err error) {

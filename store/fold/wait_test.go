@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/sim/simfs"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/fold"
 )
@@ -62,6 +64,18 @@ func TestWaitReturnsTheErrorThatStoppedRun(t *testing.T) {
 	require.ErrorIs(t, p.Wait(ctx, putKeys(t, p.Source, "bad")), cause)
 	require.ErrorIs(t, stop(), cause)
 	require.NoError(t, p.Wait(ctx, good))
+}
+
+func TestWaitJustAfterARestartIgnoresTheLastRunsError(t *testing.T) {
+	// The bubble's clock moves only when every goroutine is blocked, so load cannot use up the grace.
+	synctest.Test(t, func(t *testing.T) {
+		ctx, p := testContext(t), newCounter(t, openSimulated(t, simfs.New(1)))
+		require.Equal(t, context.Canceled, start(t, p)())
+		offset := putKeys(t, p.Source, "k")
+		require.Equal(t, context.Canceled, p.Wait(ctx, offset))
+		start(t, p)
+		require.NoError(t, p.Wait(ctx, offset))
+	})
 }
 
 func TestClosingTheStoreEndsRunAndWait(t *testing.T) {
