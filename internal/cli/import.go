@@ -24,12 +24,12 @@ func (a *app) importCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import TABLE FILE",
 		Short: "Load CSV, TSV, JSON or exported record lines",
-		Long: `Load CSV, TSV, JSON Lines, or a JSON array or object, gzipped or not; FILE "-" is
-standard input. Each row becomes one record, whose value is the row as JSON.
+		Long: `Load CSV, TSV, JSON Lines, or a JSON array or object, gzipped or not; FILE "-"
+is standard input. Each row becomes one record, whose value is the row as JSON.
 Without --key, the rows must be record lines, as 'foldlog export' prints them.
 
-The whole file is checked first: a bad row is reported with its line, and nothing
-is written. A missing table is created.`,
+The whole file is checked first: a bad row is reported with its line, and
+nothing is written. A missing table is created.`,
 		Example: `  foldlog import rates rates.csv --key Country --time Date --keep-history
   go test -json ./... | foldlog import tests - --key Package,Test`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -80,7 +80,7 @@ func (a *app) importFile(ctx context.Context, table, path string, opts importOpt
 	limits := newLimits(cfg)
 	bar := a.startProgress("checking", source.Size())
 	opts.Accept, opts.MaxRowBytes = limits.check, maxRowBytes(limits, len(opts.Keys) > 0)
-	opts.Progress = func(read int64) { bar.set(read) }
+	opts.Progress = bar.set
 	plan, err := input.Check(ctx, source, opts.Options)
 	bar.stop()
 	if err != nil {
@@ -95,14 +95,15 @@ func (a *app) importFile(ctx context.Context, table, path string, opts importOpt
 		a.notef("the input has no rows")
 	}
 
+	defer collectSooner()()
 	return a.withNewTopic(ctx, writing, table, store.Config{KeepHistory: opts.keepHistory}, func(t *topic) error {
 		if opts.keepHistory {
 			if err := keepHistory(t); err != nil {
 				return err
 			}
 		}
-		bar = a.startProgress("importing", source.Size())
-		err := load(ctx, t, plan, limits)
+		bar := a.startProgress("importing", plan.Rows)
+		err := load(ctx, t, plan, limits, bar)
 		bar.stop()
 		if err != nil {
 			return err

@@ -4,13 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/foldlog/foldlog/internal/input"
+	"github.com/foldlog/foldlog/internal/table"
 	"github.com/foldlog/foldlog/store"
 )
 
-// importBatchBytes is large enough to share a sync among many rows, and below a Kafka broker's default limit.
-const importBatchBytes = 900 << 10
+const (
+	// importBatchBytes shares a sync among many rows, and is below a Kafka broker's default limit.
+	importBatchBytes = 900 << 10
+	indexLagRows     = 700_000
+)
 
 // A loader writes records in batches. It flushes all partitions together, so that whatever stops
 // it, the rows written are a known number from the top of the file.
@@ -22,9 +30,22 @@ type loader struct {
 	written int64 // rows
 }
 
-func load(ctx context.Context, t *topic, plan *input.Plan, limits *limits) error {
+// collectSooner holds the heap near what is live, until the function that it returns is called. That
+// is mostly the index of the newest keys, which has few pointers and so costs little to collect.
+func collectSooner() (restore func()) {
+	if os.Getenv("GOGC") != "" {
+		return func() {}
+	}
+	previous := debug.SetGCPercent(20)
+	return func() { debug.SetGCPercent(previous) }
+}
+
+func load(ctx context.Context, t *topic, plan *input.Plan, limits *limits, bar *progress) error {
 	l := &loader{topic: t, batches: make([]store.Batch, len(t.parts)), room: min(limits.room(), importBatchBytes)}
-	err := plan.Each(ctx, func(r store.Record) error { return l.add(ctx, r) })
+	err := plan.Each(ctx, func(r store.Record) error {
+		bar.set(l.written)
+		return l.add(ctx, r)
+	})
 	if err == nil {
 		err = l.flush(ctx)
 	}
@@ -34,7 +55,7 @@ func load(ctx context.Context, t *topic, plan *input.Plan, limits *limits) error
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		err = errors.New("interrupted")
 	}
-	return fmt.Errorf("the import stopped with the first %s of %d written: %w", count(l.written, "row"), plan.Rows, err)
+	return fmt.Errorf("the import stopped with the first %s of %s written: %w", humanize.Comma(l.written), count(plan.Rows, "row"), err)
 }
 
 func (l *loader) add(ctx context.Context, r store.Record) error {
@@ -65,6 +86,17 @@ func (l *loader) flush(ctx context.Context) error {
 		rows += int64(b.Len())
 		b.Reset()
 	}
+	if (l.written+rows)/indexLagRows > l.written/indexLagRows {
+		l.awaitIndex()
+	}
 	l.written, l.pending = l.written+rows, 0
 	return nil
+}
+
+// awaitIndex lets the key index reach the disk, if that is due. Rows can come faster than the
+// background saves their keys, which would otherwise pile up in memory.
+func (l *loader) awaitIndex() {
+	for _, p := range l.topic.parts {
+		_ = (*table.Table)(p.Table).Snapshot(false) // only a cache, and the store logs the failure
+	}
 }

@@ -31,7 +31,9 @@ func (a *app) openStore(_ context.Context, mode access) (*store.Store, error) {
 // withStore calls fn with the open store, and closes it.
 func (a *app) withStore(ctx context.Context, mode access, fn func(*store.Store) error) (err error) {
 	s, err := a.openStore(ctx, mode)
-	if err != nil {
+	if errors.Is(err, store.ErrNotFound) {
+		return fmt.Errorf("%w; name its directory with -d or $FOLDLOG_DIR", err)
+	} else if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(err, s.Close()) }()

@@ -118,6 +118,19 @@ func TestRealJSONImports(t *testing.T) {
 	}
 }
 
+func TestARealTSVImports(t *testing.T) {
+	path := testutil.SharedData(t, "xxhash-collisions.tsv")
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	dir := t.TempDir()
+	require.Contains(t, foldlog(t, dir, "", "import", "t", path, "--key", "key_hex"), `"records":16`)
+	for _, row := range strings.Split(strings.TrimSpace(string(data)), "\n")[1:] {
+		cells := strings.Split(row, "\t")
+		require.Equal(t, fmt.Sprintf(`{"group":%q,"xxhash64":%q,"key_hex":%q}`, cells[0], cells[1], cells[2]),
+			foldlog(t, dir, "", "get", "t", cells[2]))
+	}
+}
+
 func appendJSONRows(t *testing.T, log []line, path string, fields []string) []line {
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)

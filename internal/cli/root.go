@@ -5,9 +5,11 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -62,8 +64,9 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage,
 	}
 	root.SetOut(a.out)
 	root.SetErr(a.stderr)
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages", fmt.Sprint(".FlagUsagesWrapped ", a.width)))
 	flags := root.PersistentFlags()
-	flags.StringVarP(&a.dir, "dir", "d", cmp.Or(os.Getenv("FOLDLOG_DIR"), "foldlog-data"), "the store's `directory`; also $FOLDLOG_DIR")
+	flags.StringVarP(&a.dir, "dir", "d", cmp.Or(os.Getenv("FOLDLOG_DIR"), "foldlog-data"), "`DIR` of the store; also $FOLDLOG_DIR")
 	flags.BoolVar(&a.json, "json", false, "print JSON, one object a line, even on a terminal")
 	_ = root.MarkPersistentFlagDirname("dir") // fails only for a flag that does not exist
 

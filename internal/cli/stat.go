@@ -19,8 +19,8 @@ func (a *app) statCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stat [TABLE]",
 		Short: "Show sizes, or draw one table's log",
-		Long: `Show the size of each table, by directory. With TABLE, draw its segments, and say
-what retention and the cleaner will do next and where its cursors stand.`,
+		Long: `Show the size of each table, by directory. With TABLE, draw its segments, and
+say what retention and the cleaner will do next and where its cursors stand.`,
 		Example: `  foldlog stat
   foldlog stat orders --json | jq '.segment_list[]'`,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -52,7 +52,7 @@ func (b band) cells(now time.Time) []string {
 		offsets += strconv.FormatInt(b.end-1, 10)
 	}
 	if b.records > 0 {
-		old, live = age(now.Sub(time.UnixMilli(b.newest))), percent(float64(b.live)/float64(b.records))
+		old, live = age(max(now.Sub(time.UnixMilli(b.newest)), time.Second)), percent(float64(b.live)/float64(b.records))
 	}
 	return []string{offsets, strconv.Itoa(b.segments), old, byteSize(b.bytes), live, string(b.state)}
 }

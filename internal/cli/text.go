@@ -58,14 +58,14 @@ func count[N int | int64](n N, noun string) string {
 
 func byteSize(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
-// age rounds d down to its largest unit, or the one below if that would leave a single digit 1.
+// age rounds d down in the largest unit that does not lose much: 1d, 36h, 2d.
 func age(d time.Duration) string {
 	const day = 24 * time.Hour
 	for _, unit := range []struct {
 		size time.Duration
 		name string
 	}{{365 * day, "y"}, {day, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}} {
-		if d >= 2*unit.size || d == unit.size {
+		if d >= 2*unit.size || d == unit.size || unit.size == time.Second && d > time.Second {
 			return fmt.Sprintf("%d%s", d/unit.size, unit.name)
 		}
 	}

@@ -12,8 +12,8 @@ func (a *app) trimCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trim TABLE OFFSET",
 		Short: "Remove every record before an offset",
-		Long: `Remove every record before OFFSET, for good. A key whose last record goes is gone
-from the table.`,
+		Long: `Remove every record before OFFSET, for good. A key whose last record goes is
+gone from the table.`,
 		Example: `  foldlog trim events 120000 --yes`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var offset optionalInt

@@ -81,7 +81,7 @@ func (p *Plan) surveyTimes(ctx context.Context) error {
 		if _, bad := errors.AsType[*RowError](err); bad && p.opts.SkipBad {
 			continue
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			p.times, err = survey.refine(p.times)
 			return err
 		}
@@ -103,7 +103,7 @@ func (p *Plan) checkRows(ctx context.Context) error {
 	for {
 		record, line, err := p.next(rows)
 		bad, isBad := errors.AsType[*RowError](err)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		} else if err == nil {
 			p.Rows++
@@ -162,7 +162,7 @@ func (p *Plan) Each(ctx context.Context, fn func(store.Record) error) error {
 		}
 	}
 	switch {
-	case err != nil && err != io.EOF:
+	case err != nil && !errors.Is(err, io.EOF):
 		return fmt.Errorf("%s: %w", p.source.name, err)
 	case good != p.Rows || skipped != p.Skipped:
 		return fmt.Errorf("%s changed while it was being imported; import it again once nothing writes to it", p.source.name)
