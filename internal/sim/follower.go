@@ -23,7 +23,7 @@ func (r *run) startFollower() error {
 		}
 		return simfs.Proceed
 	})
-	s, err := openOn(process, store.Options{ReadOnly: true, ExtraDirs: r.plan.extraDirs})
+	s, err := openOn(process.Env(), store.Options{ReadOnly: true, ExtraDirs: r.plan.extraDirs})
 	if err != nil {
 		return violation("a read-only store does not open: %v", err)
 	}

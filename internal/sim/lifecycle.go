@@ -8,14 +8,15 @@ import (
 	"github.com/foldlog/foldlog/internal/manager"
 	"github.com/foldlog/foldlog/internal/settings"
 	"github.com/foldlog/foldlog/internal/sim/simfs"
+	"github.com/foldlog/foldlog/internal/vfs"
 	"github.com/foldlog/foldlog/store"
 )
 
 const storeDir = "/data/store"
 
 // openOn opens a store whose background jobs run only when they are called.
-func openOn(process *simfs.Process, opts store.Options) (*store.Store, error) {
-	m, err := manager.Open(storeDir, manager.Options{Limits: manager.Limits(opts), Env: process.Env(), Manual: true})
+func openOn(env vfs.Env, opts store.Options) (*store.Store, error) {
+	m, err := manager.Open(storeDir, manager.Options{Limits: manager.Limits(opts), Env: env, Manual: true})
 	return (*store.Store)(m), err
 }
 
@@ -68,7 +69,11 @@ func (r *run) ensureOpen() error {
 func openStore(r *run) error {
 	r.note("open")
 	r.attempt.needsRoom = !r.model.created
-	s, err := openOn(r.process, store.Options{ExtraDirs: r.plan.extraDirs, CleanerMemory: r.plan.cleanerMemory})
+	env := r.process.Env()
+	if r.plan.sabotage != nil {
+		env.FS = r.plan.sabotage(env.FS)
+	}
+	s, err := openOn(env, store.Options{ExtraDirs: r.plan.extraDirs, CleanerMemory: r.plan.cleanerMemory})
 	if err != nil {
 		return errors.Join(err, checkNothingHeld(r.process))
 	}

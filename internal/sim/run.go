@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/foldlog/foldlog/internal/sim/simfs"
+	"github.com/foldlog/foldlog/internal/vfs"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -29,6 +30,9 @@ type plan struct {
 	windows       bool
 	extraDirs     []string
 	cleanerMemory int64
+
+	// sabotage, if set, stands between the store and its files, to plant a bug.
+	sabotage func(vfs.FS) vfs.FS
 
 	setup  []step // performed first, with no hazards
 	script []step

@@ -18,6 +18,8 @@ const one = "one"
 // small rolls after about three values, and cleans whenever there is something to clean.
 var small = store.Config{SegmentBytes: 1 << 10, IndexInterval: 1, MinDirtyRatio: 0.01, TombstoneRetention: time.Millisecond}
 
+var keepsHistory = smallWith(func(c *store.Config) { c.KeepHistory = true })
+
 func smallWith(edit func(*store.Config)) store.Config {
 	cfg := small
 	edit(&cfg)
@@ -46,7 +48,7 @@ func filled(cfg store.Config, more ...tableStep) []step {
 func scripts() map[string]plan {
 	buffered := smallWith(func(c *store.Config) { c.FlushInterval = time.Second })
 	expiring := smallWith(func(c *store.Config) { c.RetentionTime = time.Minute })
-	history := smallWith(func(c *store.Config) { c.KeepHistory, c.Compression = true, "snappy" })
+	compressed := smallWith(func(c *store.Config) { c.KeepHistory, c.Compression = true, "snappy" })
 	later := passTime(time.Hour)
 	return map[string]plan{
 		"first open":      {script: []step{create(one, small)}},
@@ -59,9 +61,9 @@ func scripts() map[string]plan {
 		"retention":       {setup: append(filled(expiring), later), script: onOne(retain)},
 		"trim":            {setup: filled(buffered), script: onOne(trimBefore(6), trimAll)},
 		"snapshot":        {setup: filled(small, snapshot, put("c", 10)), script: onOne(snapshot)},
-		"erasure":         {setup: filled(history, remove("b/0", true)), script: onOne(compact)},
-		"configure":       {setup: filled(buffered), script: onOne(configure(history), put("c", 10))},
-		"drop":            {setup: filled(small, snapshot), script: []step{on(one, drop), create(one, history)}},
+		"erasure":         {setup: filled(keepsHistory, remove("a/0", true), remove("a/1", true), remove("b/0", true)), script: onOne(compact)},
+		"configure":       {setup: filled(buffered), script: onOne(configure(compressed), put("c", 10))},
+		"drop":            {setup: filled(small, snapshot), script: []step{on(one, drop), create(one, compressed)}},
 		"close and open":  {setup: filled(buffered), script: []step{closeStore, on(one, put("c", 10))}},
 		"recovery":        {setup: filled(buffered, put("c", 100)), script: []step{killProcess, on(one, roll)}},
 		"projection": {

@@ -1,0 +1,172 @@
+package sim
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/foldlog/foldlog/internal/sim/simfs"
+	"github.com/foldlog/foldlog/internal/testutil"
+	"github.com/foldlog/foldlog/internal/vfs"
+)
+
+// forgetful is an engine that leaves out one kind of call on some files: the call reports success
+// and does nothing.
+type forgetful struct {
+	vfs.FS
+	kind  simfs.Kind
+	paths *regexp.Regexp
+}
+
+func (f forgetful) skips(kind simfs.Kind, path string) bool {
+	return kind == f.kind && f.paths.MatchString(path)
+}
+
+func (f forgetful) SyncDir(dir string) error {
+	if f.skips(simfs.OpSyncDir, dir) {
+		return nil
+	}
+	return f.FS.SyncDir(dir)
+}
+
+func (f forgetful) Remove(name string) error {
+	if f.skips(simfs.OpRemove, name) {
+		return nil
+	}
+	return f.FS.Remove(name)
+}
+
+func (f forgetful) Edit(name string) (vfs.File, error)   { return f.wrap(f.FS.Edit, name) }
+func (f forgetful) Create(name string) (vfs.File, error) { return f.wrap(f.FS.Create, name) }
+
+func (f forgetful) wrap(open func(string) (vfs.File, error), name string) (vfs.File, error) {
+	file, err := open(name)
+	if err == nil && f.skips(simfs.OpSync, name) {
+		file = unsyncedFile{file}
+	}
+	return file, err
+}
+
+type unsyncedFile struct{ vfs.File }
+
+func (unsyncedFile) Sync() error { return nil }
+
+func TestOmittedCallsAreCaught(t *testing.T) {
+	for _, bug := range []struct {
+		name, script string
+		kind         simfs.Kind
+		paths        string
+	}{
+		{"a write is acknowledged without a sync", "append", simfs.OpSync, `\.log$`},
+		{"a table's directory is not synced", "roll", simfs.OpSyncDir, `one-0$`},
+		{"the store's directory is not synced", "drop", simfs.OpSyncDir, `store$`},
+		{"metadata is renamed before it is synced", "trim", simfs.OpSync, `meta\.tmp$`},
+		{"the manifest is renamed before it is synced", "create", simfs.OpSync, `manifest\.tmp$`},
+		{"a cleaned segment is swapped in before it is synced", "swap", simfs.OpSync, `\.log\.\d+\.swap$`},
+		{"a segment with erased values is not removed", "erasure", simfs.OpRemove, `\.log$`},
+	} {
+		t.Run(bug.name, func(t *testing.T) {
+			p := scripts()[bug.script]
+			p.hazards = hazards{forkOdds: 1, everyCrash: true}
+			p.sabotage = func(fsys vfs.FS) vfs.FS { return forgetful{fsys, bug.kind, regexp.MustCompile(bug.paths)} }
+			_, err := simulate(p)
+			require.ErrorIs(t, err, ErrViolation)
+			t.Log(verdict(err.Error()))
+		})
+	}
+}
+
+// verdict returns the last broken promise in a run's report.
+func verdict(report string) string {
+	line, _, _ := strings.Cut(report[max(strings.LastIndex(report, ErrViolation.Error()), 0):], "\n")
+	return line
+}
+
+// plantedBugs each replace one piece of the engine's source.
+var plantedBugs = []struct{ name, file, right, wrong string }{
+	{
+		"a write is visible before its sync", "internal/partition/flush.go",
+		"	if err := file.Sync(); err != nil {",
+		"	_ = l.movePoint(func(p *Point) { p.reach(&t.Summary, end) })\n	if err := file.Sync(); err != nil {",
+	},
+	{
+		"writes go on after a failed sync", "internal/partition/flush.go",
+		"	if err := file.Sync(); err != nil {\n		return l.stop(err)",
+		"	if err := file.Sync(); err != nil {\n		return err",
+	},
+	{
+		"recovery trusts the page cache", "internal/partition/recover.go",
+		"copyRange(in.file, synced, in.file, synced, tail.Size-synced)", "error(nil)",
+	},
+	{
+		"a tombstone goes before its time", "internal/cleaner/rewrite.go",
+		"r.now + r.settings.TombstoneRetention.Milliseconds()", "r.now",
+	},
+	{
+		"a tombstone goes before the values that it covers", "internal/cleaner/plan.go",
+		"case tombstone && expired && r.removable(b, &it.Record):", "case tombstone:",
+	},
+	{
+		"a stale snapshot is trusted", "internal/keyindex/snapshot.go",
+		" && h.End >= m.Cleaning.RemovedEnd", "",
+	},
+	{
+		"a subscriber is not told of an expired tombstone", "store/subscribe.go",
+		"removed > max(s.at.at, s.at.floor)", "removed < 0",
+	},
+	{
+		"a position is accepted from another history", "store/position.go",
+		"p.kind != bareOffset && !log.Holds(p.epoch, max(p.at, p.floor))", "false",
+	},
+	{
+		"a trim passes cursors", "internal/table/retain.go",
+		"t.carryCursors(start)", "error(nil)",
+	},
+	{
+		"retention goes by a segment's first time", "internal/partition/retention.go",
+		"settings.Older(seg.MaxTime,", "settings.Older(seg.FirstTime,",
+	},
+	{
+		"a projection runs ahead of its source's sync", "store/fold/runner.go",
+		"syncSource(r.p.Source)", "error(nil)",
+	},
+}
+
+// Each bug is compiled into a copy of these tests through an overlay, which changes no source file.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	if os.Getenv("FOLDLOG_SIM_PLANT") == "" {
+		t.Skip("set FOLDLOG_SIM_PLANT=1 to compile a faulty engine for each bug")
+	}
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			overlay := writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
+			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-failfast",
+				"-run", "^(TestRandomRuns|TestEveryCallFailsInTurn)$", ".")
+			cmd.Env = append(os.Environ(), "FOLDLOG_SIM_TIME=5m", "FOLDLOG_SEED=1")
+			report, err := cmd.CombinedOutput()
+			require.Error(t, err, "the bug went unnoticed")
+			require.Contains(t, string(report), ErrViolation.Error())
+			t.Log(verdict(string(report)))
+		})
+	}
+}
+
+func writeOverlay(t *testing.T, path, right, wrong string) string {
+	t.Helper()
+	source, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, 1, strings.Count(string(source), right), "%s has changed: plant the bug anew", path)
+	dir := t.TempDir()
+	faulty, overlay := filepath.Join(dir, "faulty.go"), filepath.Join(dir, "overlay.json")
+	require.NoError(t, os.WriteFile(faulty, []byte(strings.Replace(string(source), right, wrong, 1)), 0o600))
+	spec, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{path: faulty}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(overlay, spec, 0o600))
+	return overlay
+}

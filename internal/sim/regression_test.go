@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foldlog/foldlog/internal/sim/simfs"
+	"github.com/foldlog/foldlog/internal/vfs"
+	"github.com/foldlog/foldlog/store"
+)
+
+// onFile makes a step that changes a file behind the store's back.
+func onFile(t *testing.T, name string, offset int64, data []byte) step {
+	return func(r *run) error {
+		overwrite(t, r.disk, name, offset, data)
+		return nil
+	}
+}
+
+func TestNestedDirectoriesLastWhereverAnEarlierAttemptDied(t *testing.T) {
+	const dir = "/a/b/c"
+	for finished, fatal := false, 1; !finished; fatal++ {
+		disk, calls := simfs.New(1), 0
+		first := disk.Start()
+		first.Intercept(func(simfs.Op) simfs.Fault {
+			if calls++; calls == fatal {
+				return simfs.Die
+			}
+			return simfs.Proceed
+		})
+		finished = vfs.MakeDir(first, dir) == nil
+		require.NoError(t, vfs.MakeDir(disk.Start(), dir))
+		_, err := disk.SyncedOnly(1).Start().Stat(dir)
+		require.NoError(t, err, "death at call %d", fatal)
+	}
+}
+
+func TestBadIndexIsMendedBesideReaders(t *testing.T) {
+	index := strings.TrimSuffix(firstSegment, ".log") + ".index"
+	for _, windows := range []bool{false, true} {
+		got := mustSimulate(t, plan{
+			windows: windows, hazards: hazards{peekOdds: 1},
+			setup:  append(filled(keepsHistory), onFile(t, index, 0, []byte("garbage!")), closeStore),
+			script: []step{on(one, readFrom(2)), on(one, tidy)},
+		})
+		_, mending, _ := strings.Cut(strings.Join(got.trace, "\n"), "tidy")
+		assert.Contains(t, mending, "00.index")
+	}
+}
+
+func readFrom(offset int64) tableStep {
+	return func(r *run, table *store.Table, _ *tableModel) error {
+		for _, err := range table.Subscribe(r.ctx, "", store.AtOffset(offset)) {
+			return err
+		}
+		return nil
+	}
+}
+
+func TestCleaningOnWindowsWaitsForAViewOfTheOnceActiveSegment(t *testing.T) {
+	disk := simfs.New(1)
+	disk.ActLikeWindows()
+	b := openBench(t, disk, &small)
+	b.put("k", "old")
+	view, err := b.table.View(store.Newest())
+	require.NoError(t, err)
+	b.put("k", "new")
+	require.NoError(t, b.table.Compact(t.Context()))
+	require.NoError(t, view.Close())
+}
+
+func TestFurtherDiskGetsItsReserveBackOnOpening(t *testing.T) {
+	mustSimulate(t, plan{
+		extraDirs: []string{"/disk2"},
+		setup:     append([]step{create("two", small)}, filled(small)...),
+		script:    []step{onFile(t, "/disk2/foldlog.reserve", 0, nil), killProcess, fillDisk(0), on(one, trimAll)},
+	})
+}
+
+func TestCompactRemovesErasedValuesBelowTheLogStartAfterReopening(t *testing.T) {
+	setup := append([]step{create(one, keepsHistory)}, onOne(put("c", 50), remove("c", true), put("d", 50), trimBefore(2))...)
+	mustSimulate(t, plan{setup: setup, script: []step{closeStore, on(one, compact)}})
+}
+
+func TestStalledSubscriberIsNotGivenAValueWhoseErasureHasExpired(t *testing.T) {
+	b := openBench(t, simfs.New(1), &small)
+	b.put("first", "v")
+	b.put("secret", "v")
+	for ev, err := range b.table.Subscribe(t.Context(), "", store.Oldest()) {
+		if ev.Key != "first" {
+			require.ErrorIs(t, err, store.ErrGap)
+			return
+		}
+		var batch store.Batch
+		batch.Erase("secret")
+		_, err = b.table.Write(t.Context(), &batch)
+		require.NoError(t, errors.Join(err, b.table.Compact(t.Context())))
+		b.disk.Clock().Advance(time.Second)
+		require.NoError(t, b.table.Compact(t.Context()))
+	}
+	t.Fatal("the subscription ended without an error")
+}
