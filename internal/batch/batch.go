@@ -167,6 +167,12 @@ func (b Batch) Rebrand(p Producer, transactional bool) {
 	b.seal()
 }
 
+// SetMaxTime corrects the header's largest time, and renews the checksum.
+func (b Batch) SetMaxTime(ms int64) {
+	be.PutUint64(b[atMaxTime:], uint64(ms))
+	b.seal()
+}
+
 func (b Batch) setProducer(p Producer) {
 	be.PutUint64(b[atProducerID:], uint64(p.ID))
 	be.PutUint16(b[atEpoch:], uint16(p.Epoch))

@@ -29,7 +29,8 @@ type Segment struct {
 	refs    refs.Count
 	mapping vfs.Mapping
 	mapped  []byte
-	file    vfs.File // serves what mapped does not reach; nil once it reaches everything
+	origin  fs.FileInfo // names the mapped file, if that is the operating system's
+	file    vfs.File    // serves what mapped does not reach; nil once it reaches everything
 
 	size atomic.Int64 // of the whole batches that may be read; it only grows
 	gaps atomic.Bool
@@ -91,7 +92,7 @@ func (s *Segment) mapFile(f vfs.File, length int64) error {
 	}
 	m, err := f.Map(length)
 	if err == nil {
-		s.mapping, s.mapped = m, m.Bytes()
+		s.mapping, s.mapped, s.origin = m, m.Bytes(), identify(f)
 	} else if errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}
