@@ -158,7 +158,7 @@ func (l *Log) write(data []byte, next *segment.Tracker, end int64) error {
 	}
 	l.appended += int64(len(data))
 	l.unsynced += next.Records - l.tail.Records
-	if s.SyncsEveryWrite() || s.FlushRecords > 0 && l.unsynced >= s.FlushRecords {
+	if !l.SuppliedLineage && (s.SyncsEveryWrite() || s.FlushRecords > 0 && l.unsynced >= s.FlushRecords) {
 		l.zeroAhead(len(data), next.Size, s.SegmentBytes)
 		if err := l.syncTo(next, end); err != nil {
 			return err
@@ -216,9 +216,16 @@ func (l *Log) cutZeros() error {
 	if l.allocated == l.tail.Size {
 		return nil
 	}
-	if err := l.file.Truncate(l.tail.Size); err != nil {
-		return err
+	return l.cutAtTail()
+}
+
+// cutAtTail makes the file durably end with its last batch.
+func (l *Log) cutAtTail() error {
+	if l.allocated != l.tail.Size {
+		if err := l.file.Truncate(l.tail.Size); err != nil {
+			return err
+		}
+		l.allocated = l.tail.Size
 	}
-	l.allocated = l.tail.Size
 	return l.stop(l.file.Sync())
 }

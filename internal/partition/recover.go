@@ -88,7 +88,9 @@ func (l *Log) finishRecovery() error {
 	if err := l.setTailAside(); err != nil {
 		return err
 	}
-	if err := l.cutZeros(); err != nil {
+	// This syncs even if there is nothing to cut: the last process may have died between a cut and
+	// its sync, and a power cut would then bring back bytes that no one expects.
+	if err := l.cutAtTail(); err != nil {
 		return err
 	}
 	if err := l.openPoint(); err != nil {
