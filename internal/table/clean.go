@@ -67,9 +67,14 @@ func (t *Table) clean(ctx context.Context, force bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if t.withheld.Load() {
+		return nil
+	}
 	t.Republish()
 	s := t.state.Load()
-	erased := s.Set.Meta.Cleaning.ErasedEnd
+	if err := t.dropTailsFor(s); err != nil {
+		return err
+	}
 	if a := cleaner.Assess(s.Set.Meta, s.End, t.now()); a.End > s.Start() && (force || a.Compact) {
 		if err := t.pass(ctx, cleaner.Job{End: a.End}); err != nil {
 			return err
@@ -82,14 +87,17 @@ func (t *Table) clean(ctx context.Context, force bool) error {
 		if err := t.snapshot(ctx); err != nil {
 			return err
 		}
-		if now.ErasureEnd > erased && now.Set.Meta.Cleaning.ErasedEnd > erased {
-			// A torn tail may hold a value of an erased key, and no one can tell whose it holds.
-			if err := t.log.DropTails(math.MaxInt64); err != nil {
-				return err
-			}
-		}
 	}
 	return errors.Join(t.log.Sweep(), t.log.MendIndexes(force))
+}
+
+// dropTailsFor removes the torn tails if s has an erasure pending, since no one can tell whose
+// values they hold. It comes before the pass, after whose commit nothing would call for it again.
+func (t *Table) dropTailsFor(s *State) error {
+	if !s.ErasurePending() {
+		return nil
+	}
+	return t.log.DropTails(math.MaxInt64)
 }
 
 // erase covers the closed segments that compaction does not: all of them where history is kept,
@@ -102,6 +110,9 @@ func (t *Table) erase(ctx context.Context, force bool) error {
 	}
 	due := s.ErasurePending() && end > meta.Cleaning.ErasedEnd && (force || t.erasureOverdue(s))
 	if due || cleaner.Assess(meta, s.End, began).Expired {
+		if err := t.dropTailsFor(s); err != nil {
+			return err
+		}
 		if err := t.pass(ctx, cleaner.Job{End: end, ErasuresOnly: true}); err != nil {
 			return err
 		}
