@@ -96,6 +96,8 @@ type Manager struct {
 	lock    io.Closer // nil if the store is read-only
 	jobs    *scheduler
 
+	isBroker bool // the manifest is then only a listing of the directory
+
 	closeMu sync.Mutex // makes a second Close wait for the first
 
 	// mu guards the rest. It is held across a commit of the manifest, and not while a table opens.

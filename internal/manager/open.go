@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/foldlog/foldlog/internal/broker"
 	"github.com/foldlog/foldlog/internal/errs"
 	"github.com/foldlog/foldlog/internal/manifest"
 	"github.com/foldlog/foldlog/internal/partition"
@@ -53,6 +54,9 @@ func (m *Manager) explainMissingManifest() error {
 	if slices.Contains(names, reserveFile) { // It is made after the manifest.
 		return lost
 	}
+	if broker.Marked(names) {
+		verdict = errBroker
+	}
 	for _, name := range names {
 		if _, ok := manifest.ParseKey(name); !ok {
 			continue
@@ -81,7 +85,8 @@ func isSegmentFile(name string) bool {
 func (m *Manager) openForReading() (err error) {
 	m.manifest, err = m.readManifest()
 	if errors.Is(err, errBroker) {
-		return fmt.Errorf("%w: %s: %w", errors.ErrUnsupported, m.dir, err)
+		m.isBroker = true
+		return m.listBroker()
 	}
 	return err
 }

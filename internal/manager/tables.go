@@ -20,7 +20,8 @@ func (m *Manager) Entries() ([]manifest.Entry, error) {
 	if err := m.refresh(); err != nil {
 		return nil, err
 	}
-	return slices.SortedFunc(slices.Values(m.manifest.Tables), func(a, b manifest.Entry) int {
+	listed := slices.DeleteFunc(slices.Clone(m.manifest.Tables), m.unlisted)
+	return slices.SortedFunc(slices.Values(listed), func(a, b manifest.Entry) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Partition, b.Partition))
 	}), nil
 }
@@ -29,6 +30,9 @@ func (m *Manager) Entries() ([]manifest.Entry, error) {
 func (m *Manager) refresh() error {
 	if err := m.usable(); err != nil || !m.opts.ReadOnly {
 		return err
+	}
+	if m.isBroker {
+		return m.listBroker()
 	}
 	mf, err := m.readManifest()
 	if err == nil {
@@ -191,6 +195,9 @@ func (m *Manager) checkOwner(entry manifest.Entry) error {
 }
 
 func (m *Manager) follow(entry manifest.Entry, opts table.Options) (*table.Table, error) {
+	if m.isBroker {
+		return m.followBroker(entry, opts)
+	}
 	dropped := func() bool {
 		mf, err := manifest.Read(m.fs, m.dir)
 		return err == nil && !slices.Contains(mf.Tables, entry)

@@ -1,0 +1,49 @@
+package manager
+
+import (
+	"slices"
+
+	"github.com/foldlog/foldlog/internal/broker"
+	"github.com/foldlog/foldlog/internal/manifest"
+	"github.com/foldlog/foldlog/internal/table"
+)
+
+// IsBroker reports whether the store is a Kafka broker's directory.
+func (m *Manager) IsBroker() bool { return m.isBroker }
+
+// listBroker needs mu once the store is shared. It makes a manifest of the partitions that are there now.
+func (m *Manager) listBroker() error {
+	var known []manifest.Entry
+	if m.manifest != nil {
+		known = m.manifest.Tables
+	}
+	list, err := broker.List(m.fs, m.dir, known)
+	if err == nil {
+		m.manifest = list
+	}
+	return err
+}
+
+// unlisted reports whether a partition opens only for whoever asks for it by name.
+func (m *Manager) unlisted(entry manifest.Entry) bool {
+	return m.isBroker && entry.Name == broker.MetadataLog
+}
+
+func (m *Manager) followBroker(entry manifest.Entry, opts table.Options) (*table.Table, error) {
+	deleted := func() bool {
+		list, err := broker.List(m.fs, m.dir, nil)
+		return err == nil && !slices.Contains(list.Tables, entry)
+	}
+	var t *table.Table
+	source, err := broker.Open(m.fs, entry.Dir(m.dir), entry.Key)
+	if err == nil {
+		t, err = table.Follow(source, opts)
+	}
+	if err != nil && deleted() {
+		return nil, m.errNoTable(entry.Key)
+	} else if err != nil {
+		return nil, err
+	}
+	t.OnFailedRefresh(deleted)
+	return t, nil
+}
