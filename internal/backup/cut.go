@@ -46,7 +46,7 @@ func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
 	}
 	for mayGoOn := patient(ctx, m); ; {
 		c, err := openAll(ctx, m, entries)
-		if err == nil && m.Options().ReadOnly && !slices.ContainsFunc(c, isReplica) {
+		if err == nil && m.Options().ReadOnly && !m.IsBroker() && !slices.ContainsFunc(c, isReplica) {
 			err = c.settle(mayGoOn)
 		} else if err == nil {
 			err = c.pause()
