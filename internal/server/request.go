@@ -1,0 +1,159 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// An api is one kind of request that the server answers.
+type api struct {
+	key         kmsg.Key
+	least, most int16 // versions
+	growth      int   // bounds the memory of a decoded request, as a multiple of its size
+	answer      func(*conn, context.Context, request) error
+
+	flexibleFrom int16
+}
+
+// kmsgGrowth covers kmsg, which makes a struct and a map of tags from as little as four bytes.
+const kmsgGrowth = 128
+
+// apis is set by init, since ApiVersions both is in it and lists it.
+var apis []api
+
+func init() {
+	apis = []api{
+		// Produce and Fetch stop before topic ids. librdkafka compresses only if Produce starts at 0.
+		{key: kmsg.Produce, least: 0, most: 12, growth: 1, answer: (*conn).produce},
+		{key: kmsg.Fetch, least: 4, most: 12, growth: 1, answer: (*conn).fetch},
+		decoded(1, 11, (*conn).listOffsets),
+		decoded(0, 13, (*conn).metadata),
+		decoded(0, 6, (*conn).findCoordinator),
+		decoded(0, 1, (*conn).saslHandshake),
+		decoded(0, 4, (*conn).apiVersions),
+		decoded(0, 7, (*conn).createTopics),
+		decoded(0, 6, (*conn).deleteTopics),
+		decoded(0, 5, (*conn).initProducerID),
+		decoded(0, 4, (*conn).describeConfigs),
+		decoded(0, 4, (*conn).describeLogDirs),
+		decoded(0, 3, (*conn).createPartitions),
+		decoded(0, 0, (*conn).listReassignments),
+		decoded(0, 2, (*conn).describeCluster),
+		decoded(0, 0, (*conn).describeTopicPartitions),
+	}
+	for i := range apis {
+		a := &apis[i]
+		for probe := a.key.Request(); a.flexibleFrom <= a.most; a.flexibleFrom++ {
+			if probe.SetVersion(a.flexibleFrom); probe.IsFlexible() {
+				break
+			}
+		}
+	}
+}
+
+// decoded describes an api whose messages kmsg decodes and encodes.
+func decoded[R kmsg.Request](least, most int16, handle func(*conn, context.Context, R) kmsg.Response) api {
+	var kind R
+	answer := func(c *conn, ctx context.Context, r request) error {
+		message := r.key.Request()
+		message.SetVersion(r.version)
+		if err := message.ReadFrom(r.body); err != nil {
+			return r.malformed()
+		}
+		if countEntries(reflect.ValueOf(message).Elem()) > maxEntries {
+			return r.tooLong()
+		}
+		return c.reply(ctx, r, handle(c, ctx, message.(R)))
+	}
+	return api{key: kmsg.Key(kind.Key()), least: least, most: most, growth: kmsgGrowth, answer: answer}
+}
+
+// countEntries adds up the lengths of a message's arrays.
+func countEntries(v reflect.Value) (n int) {
+	switch {
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			n += countEntries(v.Field(i))
+		}
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
+		n = v.Len()
+		for i := 0; i < v.Len() && n <= maxEntries; i++ {
+			n += countEntries(v.Index(i))
+		}
+	}
+	return n
+}
+
+// request is a request whose header has been read.
+type request struct {
+	api         *api
+	key         kmsg.Key
+	version     int16
+	flexible    bool
+	correlation uint32
+	body        []byte
+}
+
+// identify reads the fixed part of a header.
+func (c *conn) identify(head []byte) (request, error) {
+	r := request{key: kmsg.Key(be.Uint16(head)), version: int16(be.Uint16(head[2:])), correlation: be.Uint32(head[4:])}
+	for i := range apis {
+		a := &apis[i]
+		switch {
+		case a.key != r.key:
+			continue
+		case r.version >= a.least && r.version <= a.most:
+			r.api, r.flexible = a, r.version >= a.flexibleFrom
+		case r.key == kmsg.ApiVersions:
+			r.api, r.version = &api{growth: 1, answer: (*conn).offerVersions}, 0
+		default:
+			return r, fmt.Errorf("%w: %s has versions %d to %d here, not %d; let the client ask for ApiVersions",
+				errBadRequest, r.key.Name(), a.least, a.most, r.version)
+		}
+		return r, nil
+	}
+	return r, c.refuseAPI(r.key)
+}
+
+// open finds the body in what follows the fixed part of the header.
+func (r *request) open(rest []byte) error {
+	d := decoder{Reader: kbin.Reader{Src: rest}, flexible: r.flexible}
+	d.Span(max(int(d.Int16()), 0)) // the client's id
+	d.skipTags()
+	if r.body = d.Src; !d.Ok() {
+		return r.malformed()
+	}
+	return nil
+}
+
+func (r *request) malformed() error {
+	return fmt.Errorf("%w: it is not a well-formed %s request of version %d", errBadRequest, r.key.Name(), r.version)
+}
+
+func (r *request) tooLong() error {
+	return fmt.Errorf("%w: the arrays of a %s request have more than %d entries; split it", errBadRequest, r.key.Name(), maxEntries)
+}
+
+func (c *conn) apiVersions(context.Context, *kmsg.ApiVersionsRequest) kmsg.Response {
+	return versions()
+}
+
+// offerVersions answers an ApiVersions request from a later Kafka, in the version that all can read.
+func (c *conn) offerVersions(ctx context.Context, r request) error {
+	response := versions()
+	response.ErrorCode = kerr.UnsupportedVersion.Code
+	return c.reply(ctx, r, response)
+}
+
+func versions() *kmsg.ApiVersionsResponse {
+	response := kmsg.NewPtrApiVersionsResponse()
+	for _, a := range apis {
+		response.ApiKeys = append(response.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: int16(a.key), MinVersion: a.least, MaxVersion: a.most})
+	}
+	return response
+}
