@@ -30,6 +30,7 @@ var sealedFiles = []string{manifest.File, partition.MetaFile, partition.PointFil
 // by a forged figure.
 func FuzzMetadata(f *testing.F) {
 	disk := simfs.New(1)
+	disk.ActLikeWindows() // Elsewhere, a simulated mapping of the active segment takes segment.bytes of heap.
 	m, err := openSimulated(disk, false)
 	require.NoError(f, err)
 	fillForFuzzing(f, (*store.Store)(m))
