@@ -21,7 +21,8 @@ func Open(dir string, opts Options) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{Options: opts, fs: in.fs, dir: dir, file: in.file, tail: in.tail, allocated: in.fileSize, torn: true}
-	set := in.newSet(max(in.meta.Settings.WithDefaults().SegmentBytes, in.tail.Size))
+	// The mapping reaches past the file, so that Windows refuses it: there it would forbid a cut.
+	set := in.newSet(max(in.meta.Settings.WithDefaults().SegmentBytes, in.fileSize+1))
 	set.garbage = opts.OnGarbage
 	l.set.Store(set)
 	l.end.Store(in.end)
