@@ -87,6 +87,40 @@ func TestCompactRemovesErasedValuesBelowTheLogStartAfterReopening(t *testing.T) 
 	mustSimulate(t, plan{setup: setup, script: []step{closeStore, on(one, compact)}})
 }
 
+func TestTornTailWithAnErasedValueGoesWhereverCompactWasInterrupted(t *testing.T) {
+	torn := []byte("garbage " + valueMark(one, "c") + "1>")
+	p := plan{
+		setup:  []step{create(one, keepsHistory), on(one, put("c", 0)), onFile(t, firstSegment, 200, torn), killProcess, on(one, remove("c", true))},
+		script: onOne(compact, compact),
+	}
+	failInTurn(t, p, simfs.Die)
+}
+
+func TestUnsyncedCutOfZerosIsSyncedByTheNextProcess(t *testing.T) {
+	b := openBench(t, simfs.New(1), &store.Config{SegmentBytes: 64 << 10})
+	b.put("k", strings.Repeat("v", 17<<10))
+	b.process.Intercept(func(op simfs.Op) simfs.Fault {
+		if op.Kind == simfs.OpSync {
+			return simfs.Die
+		}
+		return simfs.Proceed
+	})
+	require.Error(t, b.store.Close())
+	require.Greater(t, len(b.disk.SyncedOnly(1).Files()[firstSegment]), len(b.disk.Files()[firstSegment]))
+
+	require.NoError(t, engine(openBench(t, b.disk, nil).table).Log().Roll())
+	assert.Equal(t, []string{"k"}, openBench(t, b.disk.SyncedOnly(1), nil).keys())
+}
+
+func TestSegmentFilledWithZerosOpensOnWindows(t *testing.T) {
+	const segmentBytes = 40 << 10
+	disk := simfs.New(1)
+	disk.ActLikeWindows()
+	openBench(t, disk, &store.Config{SegmentBytes: segmentBytes}).put("k", strings.Repeat("v", 22<<10))
+	require.Len(t, disk.Files()[firstSegment], segmentBytes)
+	assert.Equal(t, []string{"k"}, openBench(t, disk.Clone(1), nil).keys())
+}
+
 func TestStalledSubscriberIsNotGivenAValueWhoseErasureHasExpired(t *testing.T) {
 	b := openBench(t, simfs.New(1), &small)
 	b.put("first", "v")

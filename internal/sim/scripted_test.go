@@ -49,6 +49,7 @@ func scripts() map[string]plan {
 	buffered := smallWith(func(c *store.Config) { c.FlushInterval = time.Second })
 	expiring := smallWith(func(c *store.Config) { c.RetentionTime = time.Minute })
 	compressed := smallWith(func(c *store.Config) { c.KeepHistory, c.Compression = true, "snappy" })
+	zeroed := []step{create(one, store.Config{SegmentBytes: 64 << 10}), on(one, put("c", 17<<10))}
 	later := passTime(time.Hour)
 	return map[string]plan{
 		"first open":      {script: []step{create(one, small)}},
@@ -66,6 +67,7 @@ func scripts() map[string]plan {
 		"drop":            {setup: filled(small, snapshot), script: []step{on(one, drop), create(one, compressed)}},
 		"close and open":  {setup: filled(buffered), script: []step{closeStore, on(one, put("c", 10))}},
 		"recovery":        {setup: filled(buffered, put("c", 100)), script: []step{killProcess, on(one, roll)}},
+		"zeros ahead":     {setup: zeroed, script: []step{on(one, put("d", 600)), closeStore, on(one, roll)}},
 		"projection": {
 			setup:  []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 1 << 10, FlushRecords: 100}), on(sourceTable, project)},
 			script: []step{on(sourceTable, writeBatch), on(sourceTable, project)},

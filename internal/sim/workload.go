@@ -63,6 +63,7 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 	}
 	kinds := []stepKind{
 		{30, 1, onAny(writeBatch)},
+		{4, 0, onAny(putLarge)},
 		{6, 0, onAny(clean)},
 		{4, 0, onAny(retain)},
 		{3, 0, onAny(snapshot)},
@@ -106,7 +107,7 @@ func randomConfig(rng *rand.Rand, table string) store.Config {
 		KeepHistory:        rng.IntN(4) == 0,
 		RetentionTime:      pick(rng, 0, 0, 0, 20*s),
 		RetentionBytes:     pick[int64](rng, 0, 0, 0, 0, 3000),
-		SegmentBytes:       pick[int64](rng, 1024, 1024, 2048, 4096, 48<<10),
+		SegmentBytes:       pick[int64](rng, 1024, 1024, 2048, 4096, 64<<10),
 		SegmentAge:         pick(rng, 0, 0, 10*s),
 		SegmentJitter:      pick(rng, 0, 5*s),
 		IndexBytes:         pick[int64](rng, 0, 0, 0, 48),

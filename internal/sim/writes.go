@@ -129,6 +129,11 @@ func writeBatch(r *run, table *store.Table, t *tableModel) error {
 	return r.commit(table, t, &d)
 }
 
+// putLarge fills a good part of a segment. A few of them make the log write zeros ahead.
+func putLarge(r *run, table *store.Table, t *tableModel) error {
+	return put(r.anyKey(), int(table.Config().SegmentBytes/6))(r, table, t)
+}
+
 // commit writes a draft. While that is under way the model has it as in flight.
 func (r *run) commit(table *store.Table, t *tableModel, d *draft) error {
 	r.attempt.needsRoom = true
