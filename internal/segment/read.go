@@ -31,7 +31,11 @@ func (s *Segment) Find(offset int64) (Place, error) {
 	if offset <= s.Base {
 		return at, nil
 	}
-	at, err := s.walk(s.nearest(offset), sum.Size, func(b batch.Batch) bool { return b.NextOffset() <= offset })
+	from := s.nearest(offset)
+	at, err := s.walk(from, sum.Size, func(b batch.Batch) bool { return b.NextOffset() <= offset })
+	if err == nil {
+		err = s.checkBases(from, at.Position)
+	}
 	if err == nil && at.Position == sum.Size {
 		err = s.Damage(at.Position, at.Offset, errors.New("its last batch ends too early"))
 	}
@@ -98,7 +102,7 @@ func (s *Segment) Read(buf []byte, at Place, end, limit int64) ([]byte, Place, e
 			return buf[:0], at, s.blame(at, err)
 		}
 	}
-	n := 0
+	n, from := 0, at
 	for gaps := s.gaps.Load(); n < len(buf) && at.Offset < end; {
 		b, err := batch.Parse(buf[n:])
 		if err == nil {
@@ -111,6 +115,9 @@ func (s *Segment) Read(buf []byte, at Place, end, limit int64) ([]byte, Place, e
 			break
 		}
 		n, at = n+len(b), Place{at.Position + b.Size(), b.NextOffset()}
+	}
+	if err := s.checkBases(from, at.Position); err != nil {
+		return buf[:0], from, err
 	}
 	return buf[:n], at, nil
 }
@@ -128,17 +135,22 @@ func (s *Segment) checkHeadersOnce() error {
 	if s.verified {
 		return nil
 	}
-	_, err := s.Retrace()
-	s.verified = err == nil
+	bases := new(baseSums)
+	_, err := s.retrace(bases.add)
+	if s.verified = err == nil; s.verified {
+		s.bases.Store(bases)
+	}
 	return err
 }
 
 // Retrace reads every batch header, and returns the tracker that they make if it matches the summary.
-func (s *Segment) Retrace() (Tracker, error) {
+func (s *Segment) Retrace() (Tracker, error) { return s.retrace(func(batch.Batch) {}) }
+
+func (s *Segment) retrace(visit func(batch.Batch)) (Tracker, error) {
 	sum := s.Summary()
 	t := NewTracker(sum.Base, sum.Generation, sum.Interval)
 	t.Born = sum.Born
-	_, err := s.walk(Place{0, s.Base}, sum.Size, func(b batch.Batch) bool { t.Add(b); return true })
+	_, err := s.walk(Place{0, s.Base}, sum.Size, func(b batch.Batch) bool { t.Add(b); visit(b); return true })
 	if err == nil && t.Headers != sum.Headers {
 		err = s.Damage(0, s.Base, ErrHeaders)
 	}

@@ -35,6 +35,8 @@ type Segment struct {
 	size atomic.Int64 // of the whole batches that may be read; it only grows
 	gaps atomic.Bool
 
+	bases atomic.Pointer[baseSums] // once the headers of a segment with gaps are checked
+
 	mu      sync.Mutex // guards tracker; never held across I/O
 	tracker Tracker    // its indexes are nil while they are only on disk
 
