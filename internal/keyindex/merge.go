@@ -23,7 +23,11 @@ func Merge(ctx context.Context, fsys vfs.FS, ix *Index, v partition.View, erasur
 	if err != nil {
 		return nil, err
 	}
-	if err = Guard(func() error { return copyKeys(ctx, w, ix, partition.NewRelocator(v)) }); err == nil {
+	if err = Guard(func() error { return copyKeys(ctx, w, ix, partition.NewRelocator(v)) }); err == nil && ix.Snapshot != nil {
+		// Its blocks may have been checked long ago, and what rotted since must not get a new checksum.
+		err = ix.Snapshot.Verify()
+	}
+	if err == nil {
 		err = w.Finish()
 	}
 	if err != nil {
