@@ -1,0 +1,70 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+)
+
+type pebbleEngine struct {
+	db    *pebble.DB
+	write *pebble.WriteOptions
+}
+
+// quietLogger keeps Pebble's errors, and drops its notes.
+type quietLogger struct{ pebble.Logger }
+
+func (quietLogger) Infof(string, ...any) {}
+
+func openPebble(dir string, synced bool) (engine, error) {
+	opts := &pebble.Options{
+		CacheSize: 256 << 20, MemTableSize: 64 << 20, FormatMajorVersion: pebble.FormatNewest,
+		Logger: quietLogger{pebble.DefaultLogger},
+	}
+	for i := range opts.Levels {
+		opts.Levels[i].FilterPolicy = bloom.FilterPolicy(10)
+	}
+	db, err := pebble.Open(dir, opts)
+	return &pebbleEngine{db, &pebble.WriteOptions{Sync: synced}}, err
+}
+
+func (e *pebbleEngine) Put(key string, value []byte) error { return e.db.Set(raw(key), value, e.write) }
+
+func (e *pebbleEngine) Write(pairs []pair) error {
+	b := e.db.NewBatch()
+	for _, p := range pairs {
+		if err := b.Set(raw(p.key), p.value, nil); err != nil {
+			return err
+		}
+	}
+	return errors.Join(b.Commit(e.write), b.Close())
+}
+
+func (e *pebbleEngine) Get(key string) ([]byte, error) {
+	value, closer, err := e.db.Get(raw(key))
+	if err != nil {
+		return nil, err
+	}
+	value = bytes.Clone(value)
+	return value, closer.Close()
+}
+
+func (e *pebbleEngine) Scan(visit func(string, []byte) error) error {
+	it, err := e.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	for it.First(); it.Valid() && err == nil; it.Next() {
+		err = visit(text(it.Key()), it.Value())
+	}
+	return errors.Join(err, it.Close())
+}
+
+func (e *pebbleEngine) Compact() error {
+	return e.db.Compact(context.Background(), []byte{0}, []byte{0xff}, true)
+}
+
+func (e *pebbleEngine) Close() error { return e.db.Close() }
