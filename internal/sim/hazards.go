@@ -18,6 +18,7 @@ type hazards struct {
 	fault simfs.Fault
 
 	failOdds, deathOdds float64
+	failAgainOdds       float64 // once a call of the same step has failed
 	peekOdds            float64 // of reading the store, and its follower, in the middle of a change
 	meddleOdds          float64 // of changing a table while its cleaned segment or its snapshot is being written
 
@@ -74,7 +75,7 @@ func (r *run) chooseFault() simfs.Fault {
 		}
 	}
 	switch {
-	case r.chance(r.hazards.failOdds):
+	case r.chance(r.hazards.failOdds), r.attempt.faulted && r.chance(r.hazards.failAgainOdds):
 		return pick(r.rng, simfs.Fail, simfs.Fail, simfs.FailLate)
 	case r.chance(r.hazards.deathOdds):
 		return simfs.Die

@@ -69,6 +69,7 @@ type model struct {
 
 	// elapsed adds up the clock's forward moves. No two readings of the clock are further apart.
 	elapsed time.Duration
+	latest  time.Time // the furthest that the clock has been
 
 	projected int64 // the projection has acknowledged the events below this offset
 }

@@ -133,6 +133,14 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"settings.Older(seg.MaxTime,", "settings.Older(seg.FirstTime,",
 	},
 	{
+		"an idle log is not rolled for its deadline", "internal/table/retain.go",
+		"cleaner.PastDeadline(&active, &s.Set.Settings, t.now())", "cleaner.PastDeadline(&active, &s.Set.Settings, 0)",
+	},
+	{
+		"a follower does not notice a swap while it opens segments", "internal/partition/follower.go",
+		"case now.Instance == in.meta.Instance && now.Version == in.meta.Version:", "case true:",
+	},
+	{
 		"a projection runs ahead of its source's sync", "store/fold/runner.go",
 		"syncSource(r.p.Source)", "error(nil)",
 	},

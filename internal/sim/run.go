@@ -155,10 +155,7 @@ func (r *run) perform(steps ...step) error {
 
 // try takes one step among the hazards, and returns its error unless there was cause for that.
 func (r *run) try(s step) error {
-	now := r.disk.Clock().Now()
-	r.model.elapsed += max(now.Sub(r.lastTime), 0)
-	r.lastTime = now
-
+	r.readClock()
 	r.attempt = attempt{armed: true}
 	err := s(r)
 	r.attempt.armed = false
@@ -176,6 +173,14 @@ func (r *run) try(s step) error {
 		return violation("an error without cause: %v", err)
 	}
 	return nil
+}
+
+func (r *run) readClock() {
+	now := r.disk.Clock().Now()
+	r.model.elapsed += max(now.Sub(r.lastTime), 0)
+	if r.lastTime = now; now.After(r.model.latest) {
+		r.model.latest = now
+	}
 }
 
 func (r *run) excuses(err error) bool {

@@ -3,8 +3,11 @@ package sim
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/manager"
 	"github.com/foldlog/foldlog/internal/table"
@@ -91,24 +94,61 @@ func trimSomewhere(r *run, table *store.Table, t *tableModel) error {
 	return trimBefore(pick(r.rng, end, r.rng.Int64N(end+1), t.start+r.rng.Int64N(end-t.start+1)))(r, table, t)
 }
 
-// compact also checks that it leaves no erased value in any file, unless a reader may hold one.
+// compact also checks that it leaves no erased value in any file.
 func compact(r *run, table *store.Table, t *tableModel) error {
 	r.note("compact %s", t.name)
 	r.attempt.needsRoom = true
 	t.permitRetention(r.disk.Clock().Now())
 	erased := t.log(t.acked, t.start).erased
-	if err := table.Compact(r.ctx); err != nil || len(erased) == 0 || len(r.views) > 0 || t.troubled || r.attempt.faulted {
+	if err := table.Compact(r.ctx); err != nil {
 		return err
 	}
-	var err error
-	for name, data := range r.disk.Files() {
-		for key, erasure := range erased {
-			if serial := firstSerial(data, valueMark(t.name, key), t.born); serial < erasure.serial {
-				err = errors.Join(err, violation("value %d of the erased key %q is still in %s", serial, key, name))
+	return r.checkPastIsGone(t, erased)
+}
+
+// passDeadline waits out max.compaction.lag.ms and runs one check, after which no file may have a
+// value that was erased, nor one that was overwritten or deleted unless history is kept.
+func passDeadline(r *run, table *store.Table, t *tableModel) error {
+	cfg, clock := table.Config(), r.disk.Clock()
+	if cfg.MaxCompactionLag == 0 || len(t.configs) > 1 {
+		return nil
+	}
+	r.note("pass the deadline of %s", t.name)
+	r.hazards.meddleOdds, r.attempt.needsRoom = 0, true
+	defer func() { r.hazards.meddleOdds = r.plan.meddleOdds }()
+	clock.Advance(r.model.latest.Add(maxLead + cfg.MaxCompactionLag + time.Second).Sub(clock.Now()))
+	r.readClock()
+	t.permitRetention(clock.Now())
+	e := engine(table)
+	if err := errors.Join(e.Retain(), e.Clean(), e.Snapshot(false), e.Tidy()); err != nil {
+		return err
+	}
+	log := t.log(t.acked, t.start)
+	if cfg.KeepHistory {
+		return r.checkPastIsGone(t, log.erased)
+	}
+	return r.checkPastIsGone(t, log.last)
+}
+
+// checkPastIsGone checks that no file has a value older than these records, unless a reader or a
+// failed call may have kept one.
+func (r *run) checkPastIsGone(t *tableModel, records map[string]*record) error {
+	if len(records) == 0 || len(r.views) > 0 || t.troubled || r.attempt.faulted {
+		return nil
+	}
+	files := r.disk.Files()
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		for _, key := range keys {
+			rec := records[key]
+			if rec == nil {
+				continue
+			}
+			if serial := firstSerial(files[name], valueMark(t.name, key), t.born); serial < rec.serial {
+				return violation("value %d of key %q is still in %s, despite %s", serial, key, name, describe(rec.Record))
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 // firstSerial returns the lowest serial above floor among the values in data that start with mark.

@@ -47,10 +47,24 @@ func openView(r *run, table *store.Table, t *tableModel) error {
 	if err := checkState(view, r.views[len(r.views)-1].want, ""); err != nil {
 		return fmt.Errorf("the view at %v: %w", at, err)
 	}
+	if at.Offset() >= 0 || at == store.Newest() {
+		r.mirrorFrom(r.views[len(r.views)-1], t)
+	}
 	if len(r.views) > maxHeldViews {
 		return closeView(r)
 	}
 	return nil
+}
+
+// mirrorFrom starts a mirror afresh from a view, which must then miss nothing.
+func (r *run) mirrorFrom(held heldView, t *tableModel) {
+	m := r.anyMirror(t)
+	r.unsubscribe(m)
+	m.restart(t, held.view.Position())
+	m.next = m.position.Offset()
+	for _, rec := range held.want.under(m.prefix) {
+		m.copy.apply(rec)
+	}
 }
 
 // closeView checks the oldest view once more and closes it.

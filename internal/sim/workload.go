@@ -21,11 +21,12 @@ func randomPlan(seed uint64) plan {
 		extraDirs:     pick(rng, nil, nil, []string{"/disk2/foldlog"}),
 		cleanerMemory: pick[int64](rng, 0, 0, tinyOffsetMap),
 		hazards: hazards{
-			failOdds:      pick(rng, 0, 0, 0.002, 0.01),
+			failOdds:      pick(rng, 0, 0, 0.005, 0.02),
+			failAgainOdds: pick(rng, 0, 0.1, 0.5),
 			deathOdds:     pick(rng, 0, 0.002, 0.01),
 			peekOdds:      pick(rng, 0, 0.1),
 			meddleOdds:    pick(rng, 0, 0.3),
-			forkOdds:      pick(rng, 0.02, 0.2, 0.2),
+			forkOdds:      pick(rng, 0, 0.02, 0.1),
 			recoveryForks: pick(rng, 0, 0.1),
 		},
 	}
@@ -73,6 +74,7 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{1, 0, always(checkStore)},
 		{2, 0, onAny(compact)},
 		{1, 0, onAny(syncTable)},
+		{1, 0, onAny(passDeadline)},
 		{6, 0, onAny(follow)},
 		{3, 0, onAny(openView)},
 		{1, 1, always(closeView)},
@@ -87,7 +89,7 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{3, 1, always(makeRoom)},
 	}
 	if !windows { // There, a file that another process has open cannot be replaced.
-		kinds = append(kinds, stepKind{3, 0, always(readAsFollower)})
+		kinds = append(kinds, stepKind{2, 0, always(readAsFollower)}, stepKind{5, 0, raceFollower})
 	}
 	return kinds
 }

@@ -15,6 +15,9 @@ var (
 	cursorNames = []string{"first", "second"}
 )
 
+// maxLead is how far ahead of the clock a record may be dated.
+const maxLead = 5 * time.Second
+
 // A draft is a batch being put together, and the same for the model.
 type draft struct {
 	write
@@ -42,7 +45,7 @@ func (r *run) addPut(d *draft, t *tableModel, key string, size int) {
 		rec.Value = nil
 		d.batch.Put(key, nil)
 	case r.oneIn(12):
-		rec.Time = rec.Time.Add(time.Duration(r.rng.IntN(20_000)-15_000) * time.Millisecond)
+		rec.Time = rec.Time.Add(maxLead - time.Duration(r.rng.IntN(20_000))*time.Millisecond)
 		rec.Headers = []store.Header{{Key: "serial", Value: fmt.Append(nil, rec.serial)}}
 		d.batch.Add(rec.Record)
 	default:
