@@ -1,0 +1,81 @@
+# Every target needs only Go, except where it says otherwise. CONTRIBUTING.md explains them.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+TESTFLAGS ?=
+SIMTIME ?= 30m
+FUZZTIME ?= 5m
+BENCHFLAGS ?= -docs ../docs
+
+GOLANGCI_LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+APIDIFF = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+
+.PHONY: build demo test test-kafka sim planted-bugs fuzz vet lint bench bench-shapes bench-sustained bench-kafka apidiff dist
+
+build:
+	$(BUILD) -o bin/ ./cmd/foldlog
+
+demo:
+	go run ./examples/demo
+
+test:
+	go test $(TESTFLAGS) ./...
+
+# Needs Java 17, Maven and kcat.
+test-kafka:
+	go test -tags kafka -p 1 -timeout 15m -run '^TestKafka' $(TESTFLAGS) \
+		$$(grep -rl --include='*_test.go' --exclude-dir=bench '^func TestKafka' . | xargs -n1 dirname | sort -u)
+
+sim:
+	FOLDLOG_SIM_TIME=$(SIMTIME) go test -v -count 1 -timeout 0 -run '^TestRandomRuns' ./internal/sim
+
+planted-bugs:
+	FOLDLOG_SIM_PLANT=1 go test -v -count 1 -timeout 0 -run 'Planted' ./internal/sim
+
+fuzz:
+	grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's/:func / /' | while read -r file target; do \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit; \
+	done
+
+vet:
+	go build ./...
+	go vet -tags kafka ./...
+	GOOS=darwin go vet ./...
+	GOOS=windows go vet ./...
+	cd bench && go build -o /dev/null . && go vet ./...
+
+lint: bin/golangci-lint
+	bin/golangci-lint run ./...
+	cd bench && ../bin/golangci-lint run ./...
+
+bin/golangci-lint:
+	GOBIN='$(CURDIR)/bin' go install $(GOLANGCI_LINT)
+
+bench:
+	cd bench && go run . -suite peers $(BENCHFLAGS)
+
+# bench-kafka needs Java 17 and Maven.
+bench-shapes bench-sustained bench-kafka:
+	cd bench && go run . -suite $(@:bench-%=%) $(BENCHFLAGS)
+
+# Fails if a program written against the commit BASE would no longer compile.
+apidiff: bin/apidiff
+	@test -n '$(BASE)' || { echo 'usage: make apidiff BASE=<commit>' >&2; exit 2; }
+	@set -e; old=$$(mktemp -d); trap 'rm -rf "$$old"' EXIT; module=$$(go list -m); \
+	git archive -o "$$old/base.tar" '$(BASE)'; \
+	(cd "$$old" && tar xf base.tar && '$(CURDIR)/bin/apidiff' -m -w api "$$module" 2>log || { cat log >&2; exit 1; }); \
+	bin/apidiff -m -incompatible "$$old/api" "$$module" >"$$old/breaks" 2>"$$old/log" || { cat "$$old/log" >&2; exit 1; }; \
+	if [ -s "$$old/breaks" ]; then cat "$$old/breaks"; exit 1; fi; echo 'The API is compatible with $(BASE).'
+
+bin/apidiff:
+	GOBIN='$(CURDIR)/bin' go install $(APIDIFF)
+
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; name=foldlog-$(VERSION)-$$os-$$arch; \
+		GOOS=$$os GOARCH=$$arch $(BUILD) -o dist/$$name/ ./cmd/foldlog; \
+		cp -R LICENSE README.md docs dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
+	done
