@@ -77,6 +77,7 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage,
 	a.addGroup(root, tablesGroup, "Tables and the store:",
 		a.statCommand(), a.configCommand(), a.compactCommand(), a.trimCommand(), a.dropCommand(),
 		a.dumpCommand(),
+		a.serveCommand(),
 	)
 	return root
 }
