@@ -77,6 +77,9 @@ func (p Position) Offset() int64 {
 	return p.at
 }
 
+// reach is how far a log must go to have the position.
+func (p Position) reach() int64 { return max(p.Offset(), p.floor) }
+
 // String is the text form, which is safe in a URL or an HTTP header. It is "oldest", "current",
 // "newest" or a bare offset's digits; any other form is opaque.
 func (p Position) String() string {

@@ -70,7 +70,7 @@ type TableInfo struct {
 
 // Tables lists the store's tables by name.
 func (s *Store) Tables() ([]TableInfo, error) {
-	entries, err := s.manager().Entries()
+	entries, err := s.manager().Keys()
 	var tables []TableInfo
 	for _, e := range entries {
 		if len(tables) == 0 || tables[len(tables)-1].Name != e.Name {

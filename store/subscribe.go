@@ -63,6 +63,9 @@ type subscriber struct {
 
 // run returns why the subscription ended.
 func (s *subscriber) run() error {
+	if err := s.table.engine().Reach(s.ctx, s.at.reach()); err != nil {
+		return err
+	}
 	defer s.table.engine().Watch(&s.reached)()
 	s.progressAt = s.table.engine().Env().Clock.Now()
 	for reset := s.at.kind == current; ; reset = false {

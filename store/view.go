@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"fmt"
 	"iter"
 	"math"
@@ -33,6 +34,9 @@ type viewPin struct {
 // times were written. It is ErrGap where compaction may have removed what it needs, or retention
 // has passed it. The caller must Close it.
 func (t *Table) View(at Position) (*View, error) {
+	if err := t.engine().Reach(context.Background(), at.reach()); err != nil {
+		return nil, err
+	}
 	s, err := t.engine().Pin()
 	if err != nil {
 		return nil, err

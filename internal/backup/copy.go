@@ -52,6 +52,7 @@ func (b *backup) metaFor(log partition.View) *partition.Meta {
 	meta := log.Meta.Clone()
 	meta.Instance, meta.Version, meta.Generation = b.env.NewID(), 0, 0
 	meta.Closed, meta.Active, meta.Gaps = nil, log.End, false
+	meta.Replica = partition.Replica{} // The copy is a store of its own.
 	// The copy's next epoch begins at its end, and none may begin after that one.
 	later := slices.DeleteFunc(meta.Lineage[1:], func(e partition.Epoch) bool { return e.First > log.End })
 	meta.Lineage = meta.Lineage[:1+len(later)]

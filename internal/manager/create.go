@@ -13,16 +13,14 @@ import (
 	"github.com/foldlog/foldlog/internal/manifest"
 	"github.com/foldlog/foldlog/internal/partition"
 	"github.com/foldlog/foldlog/internal/segment"
-	"github.com/foldlog/foldlog/internal/settings"
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
 // create makes a partition's files and then lists it. A crash in between leaves an empty log that
 // the next attempt replaces.
-func (m *Manager) create(key manifest.Key, s settings.Settings) (manifest.Entry, error) {
+func (m *Manager) create(key manifest.Key, meta *partition.Meta) (manifest.Entry, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	meta := partition.NewMeta(m.opts.Env, s)
 	entry := manifest.Entry{Key: key, ID: meta.ID, Disk: m.emptiestDisk()}
 	if m.stopped != nil {
 		return entry, m.stopped
@@ -116,6 +114,11 @@ func (m *Manager) Drop(name string) error {
 	defer release()
 	if m.opts.ReadOnly {
 		return m.errReadOnly()
+	}
+	if m.opts.Cluster != nil {
+		if replicated, err := m.dropTopic(name); !replicated {
+			return err
+		}
 	}
 	dropped, err := m.unlist(name)
 	if err != nil && !errors.Is(err, errs.ErrOutcomeUnknown) {

@@ -43,6 +43,8 @@ type Options struct {
 	Env vfs.Env
 	// Manual starts no goroutine: the caller runs the tables' steps.
 	Manual bool
+	// Cluster, if set, makes the store a replica, which is never ReadOnly. Close closes it.
+	Cluster Cluster
 }
 
 const maxCleanerThreads = 256
@@ -162,6 +164,9 @@ func (m *Manager) Close() error {
 		return nil
 	}
 	m.jobs.stop()
+	if m.opts.Cluster != nil {
+		m.opts.Cluster.Close()
+	}
 	for _, done := range busy {
 		<-done
 	}

@@ -93,7 +93,14 @@ func (m *Manager) openForReading() (err error) {
 
 func (m *Manager) openForWriting() error {
 	// Look before locking, so that a directory that is refused is left as it was.
-	_, err := m.readManifest()
+	found, err := m.readManifest()
+	var cluster string
+	if err == nil || errors.Is(err, errs.ErrNotFound) {
+		var refusal error
+		if cluster, refusal = m.clusterFor(found); refusal != nil {
+			return refusal
+		}
+	}
 	switch {
 	case errors.Is(err, errBroker):
 		return fmt.Errorf("%w: %s: %w; open it with ReadOnly, or make a writable copy with 'foldlog backup'",
@@ -108,8 +115,10 @@ func (m *Manager) openForWriting() error {
 		return err
 	}
 	if m.manifest, err = m.readManifest(); errors.Is(err, errs.ErrNotFound) {
-		m.manifest = new(manifest.Manifest)
+		m.manifest = &manifest.Manifest{Cluster: cluster}
 		err = manifest.Write(m.fs, m.dir, m.manifest)
+	} else if err == nil && m.manifest.Cluster != cluster {
+		err = fmt.Errorf("%w: another process has just made another kind of store in %s; use another directory", errs.ErrInvalid, m.dir)
 	} else if err == nil {
 		// The last writer may have died between replacing the manifest and syncing that.
 		err = m.fs.SyncDir(m.dir)

@@ -136,7 +136,8 @@ func (m *Manager) openDormant() {
 		m.report(m.finishDrops())
 	}
 	dormant := slices.DeleteFunc(slices.Clone(m.manifest.Tables), func(e manifest.Entry) bool {
-		return m.tables[e.Key] != nil || m.unopenable[e]
+		// A replica has no deadline of its own, and opening one would fetch a topic that no one reads.
+		return m.tables[e.Key] != nil || m.unopenable[e] || m.opts.Cluster != nil
 	})
 	m.mu.Unlock()
 	for _, entry := range dormant {

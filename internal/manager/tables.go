@@ -47,6 +47,9 @@ func (m *Manager) Table(name string, s *settings.Settings) (*table.Table, error)
 	err := m.refresh()
 	several := slices.ContainsFunc(m.manifest.Tables, func(e manifest.Entry) bool { return e.Name == name && e.Partition != 0 })
 	m.mu.Unlock()
+	if err == nil && m.opts.Cluster != nil {
+		several, err = m.hasSeveral(name)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +74,7 @@ func (m *Manager) Partition(key manifest.Key, s *settings.Settings) (*table.Tabl
 	case stored.KeepHistory != s.KeepHistory:
 		return nil, fmt.Errorf("%w: table %s has KeepHistory %t; pass that or a nil Config, or change it with Configure",
 			errs.ErrInvalid, key.Name, stored.KeepHistory)
-	case *stored == *s, m.opts.ReadOnly && *full == s.WithDefaults():
+	case *stored == *s, (m.opts.ReadOnly || m.opts.Cluster != nil) && *full == s.WithDefaults():
 		return t, nil
 	}
 	if err := t.Configure(*s); err != nil {
@@ -108,10 +111,15 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 		m.report(m.forget(key).Close()) // The writer elsewhere has dropped it.
 	}
 	if !listed {
-		if s == nil || m.opts.ReadOnly {
-			return nil, m.errNoTable(key)
+		switch {
+		case m.opts.Cluster != nil:
+			entry, err = m.createReplica(key, s)
+		case s == nil || m.opts.ReadOnly:
+			err = m.errNoTable(key)
+		default:
+			entry, err = m.create(key, partition.NewMeta(m.opts.Env, *s))
 		}
-		if entry, err = m.create(key, *s); err != nil {
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -178,7 +186,9 @@ func (m *Manager) open(entry manifest.Entry) (t *table.Table, err error) {
 		reserve := m.reserveOn(entry.Disk)
 		m.mu.Unlock()
 		m.report(reserve.refill()) // A crash may have come while its room was in use.
-		opts.WithRoom = reserve.with
+		if opts.WithRoom = reserve.with; m.opts.Cluster != nil {
+			return m.openReplica(entry, opts)
+		}
 		t, err = table.Open(dir, opts)
 	}
 	return t, err

@@ -158,7 +158,7 @@ func (l *Log) write(data []byte, next *segment.Tracker, end int64) error {
 	}
 	l.appended += int64(len(data))
 	l.unsynced += next.Records - l.tail.Records
-	if s.SyncsEveryWrite() || s.FlushRecords > 0 && l.unsynced >= s.FlushRecords {
+	if !l.SuppliedLineage && (s.SyncsEveryWrite() || s.FlushRecords > 0 && l.unsynced >= s.FlushRecords) {
 		l.zeroAhead(len(data), next.Size, s.SegmentBytes)
 		if err := l.syncTo(next, end); err != nil {
 			return err

@@ -88,7 +88,7 @@ func (l *Log) Flush() (time.Duration, error) {
 	if set == nil || l.Err() != nil {
 		return 0, nil
 	}
-	if interval := set.Settings.FlushInterval; interval > 0 && l.until(&l.unsyncedSince, interval) < 0 {
+	if interval := l.flushInterval(&set.Settings); interval > 0 && l.until(&l.unsyncedSince, interval) < 0 {
 		if err := l.Sync(); err != nil {
 			return 0, err
 		}
@@ -99,7 +99,7 @@ func (l *Log) Flush() (time.Duration, error) {
 		}
 	}
 	wait := l.until(&l.uncheckedSince, checkpointInterval)
-	if interval := set.Settings.FlushInterval; interval > 0 {
+	if interval := l.flushInterval(&set.Settings); interval > 0 {
 		if sync := l.until(&l.unsyncedSince, interval); sync != 0 && (wait == 0 || sync < wait) {
 			wait = sync
 		}

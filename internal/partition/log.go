@@ -25,7 +25,7 @@ type Options struct {
 	Env    vfs.Env
 	Logger hclog.Logger
 
-	// SuppliedLineage leaves the lineage to the owner's commits, as a replica needs.
+	// SuppliedLineage leaves the lineage to the owner's commits, and syncs by interval, as a replica needs.
 	SuppliedLineage bool
 
 	// These tell of work for Flush, for Sweep and for the cleaner, and of a sync. None may block.
@@ -42,6 +42,8 @@ type Log struct {
 	set     atomic.Pointer[Set] // replaced under metaMu; nil after Close
 	end     atomic.Int64        // stored under appendMu
 	stopped atomic.Pointer[error]
+
+	sweepMu sync.RWMutex // Sweep holds it shared, so that Refill can use again the names that it removes
 
 	appendMu  sync.Mutex
 	file      vfs.File // of the active segment, which owns it

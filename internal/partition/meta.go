@@ -42,6 +42,7 @@ type Meta struct {
 
 	Cleaning Cleaning `msgpack:"cleaning"`
 	Lineage  Lineage  `msgpack:"lineage"`
+	Replica  Replica  `msgpack:"replica,omitempty"`
 
 	// Producers is the state of idempotent producers, made by the batches below ProducersEnd.
 	Producers    []Producer `msgpack:"producers,omitempty"`

@@ -17,6 +17,8 @@ func (l *Log) Sweep() error {
 	if !l.untidy.Load() {
 		return nil
 	}
+	l.sweepMu.RLock()
+	defer l.sweepMu.RUnlock()
 	l.metaMu.Lock()
 	if l.Err() != nil {
 		l.metaMu.Unlock()

@@ -91,7 +91,10 @@ type View struct {
 func (v View) Start() int64 { return v.Meta.Start }
 
 // Holds reports whether the log has the offsets below end as the given epoch made them.
-func (v View) Holds(epoch uint64, end int64) bool { return v.Meta.Lineage.Holds(epoch, end, v.End) }
+// A replica may never have seen the epochs before its start, and has nothing of them to get wrong.
+func (v View) Holds(epoch uint64, end int64) bool {
+	return v.Meta.Lineage.Holds(epoch, end, v.End) || end <= v.Start() && v.Meta.sharesTopic(epoch)
+}
 
 // OffsetAt returns the offset of the first record whose time is ms or later, or else End.
 func (v View) OffsetAt(ms int64) (int64, error) {

@@ -87,6 +87,10 @@ func (t *Table) load() error {
 	if err != nil {
 		return err
 	}
+	if old := t.state.Load(); t.log == nil && old != nil && old.Set.Meta.ID != log.Meta.ID {
+		log.Release()
+		return errReplaced(t) // Opening the snapshot has looked at the files again.
+	}
 	ix, draft := &keyindex.Index{}, &State{End: log.Start()}
 	if snapshot != nil && snapshot.Fits(log) {
 		ix.Snapshot, draft.End, draft.ErasureEnd = snapshot, snapshot.End, snapshot.ErasureEnd

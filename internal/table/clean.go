@@ -67,6 +67,9 @@ func (t *Table) clean(ctx context.Context, force bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if t.withheld.Load() {
+		return nil
+	}
 	t.Republish()
 	s := t.state.Load()
 	if err := t.dropTailsFor(s); err != nil {

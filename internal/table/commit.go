@@ -7,10 +7,9 @@ import (
 
 	"github.com/foldlog/foldlog/internal/errs"
 	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/settings"
 )
 
-// ErrStale is a sink's answer when the state that a group was checked against was not the latest.
+// ErrStale is a Remote's answer when the state that a group was checked against was not the latest.
 // Nothing was written, and the state has caught up, so the group is checked again.
 var ErrStale = errors.New("the table changed while the write was being checked")
 
@@ -24,33 +23,15 @@ type Sink interface {
 	Append(ctx context.Context, accepted, group []*Write) (int, error)
 }
 
-// Remote is a log that lives elsewhere. It feeds the table through Replicate.
-type Remote interface {
-	Sink
-	// Claimed reports whether this process is the log's writer.
-	Claimed() bool
-	Configure(s settings.Settings) error
-	TrimBefore(ctx context.Context, offset int64) error
-	// Status returns how many offsets the replica is behind, and why it cannot follow, if it cannot.
-	Status() (lag int64, err error)
-	// Close returns once nothing calls the table any more.
-	Close()
-}
-
 // commitGroup gives each write its verdict, and none before the sync: a conflict with a write that
 // then fails would be a conflict with nothing.
 func (t *Table) commitGroup(ctx context.Context, group []*Write) {
 	t.writeMu.Lock()
 	defer t.writeMu.Unlock()
-	for {
-		accepted, n, err := t.tryGroup(ctx, group)
-		if errors.Is(err, ErrStale) {
-			continue
-		}
-		if err != nil {
-			failGroup(group, accepted, n, err)
-		}
-		return
+	if t.opts.Remote != nil {
+		t.commitRemote(group)
+	} else if accepted, n, err := t.tryGroup(ctx, group); err != nil {
+		failGroup(group, accepted, n, err)
 	}
 }
 
@@ -115,11 +96,4 @@ func (t *Table) appendLocal(entries []partition.Entry) (int, error) {
 		err = errors.Join(err, t.applyEntries(entries[:n], t.log.End()))
 	}
 	return n, err
-}
-
-// Replicate appends batches at the offsets that they have, ends the log at end if that is further,
-// and publishes them. Only a Remote calls it, from one goroutine at a time.
-func (t *Table) Replicate(entries []partition.Entry, end int64) error {
-	n, err := t.log.AppendAt(entries, end)
-	return errors.Join(err, t.applyEntries(entries[:n], t.log.End()))
 }

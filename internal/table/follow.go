@@ -63,6 +63,9 @@ func (t *Table) refresh() error {
 	if log.Meta.ID != old.Set.Meta.ID {
 		return errReplaced(t)
 	}
+	if log.Meta.Replica.Fill != partition.Whole {
+		return nil // The state stays one that the topic really had.
+	}
 	if f.broken || !old.leadsTo(log) || t.hasNewerSnapshot(old, log) {
 		f.lookedAt = 0
 		err = t.load()

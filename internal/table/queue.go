@@ -21,6 +21,8 @@ type Write struct {
 
 	// Last is the offset that the batch's last record got, now or when its producer first sent it.
 	Last int64
+	// Weight is for a Remote: the most bytes that the batch adds to one that merges a group.
+	Weight int64
 
 	err  error
 	turn chan struct{} // signalled once: the write is decided, or it is to lead
@@ -56,6 +58,11 @@ func (t *Table) Commit(ctx context.Context, w *Write) error {
 	}
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if t.opts.Remote != nil {
+		if err := t.opts.Remote.Admit(ctx, w); err != nil {
+			return err
+		}
 	}
 	q := &t.queue
 	w.Last, w.err, w.lead = -1, nil, false

@@ -121,6 +121,9 @@ func (t *Table) rememberErasures(start int64) error {
 
 // carryCursors appends again the cursors below start. Log.Trim syncs them before it commits.
 func (t *Table) carryCursors(start int64) error {
+	if t.opts.Remote != nil {
+		return nil // A replica assigns no offset: whoever trims the topic carries them.
+	}
 	s, err := t.PinLast()
 	if err != nil {
 		return err

@@ -78,7 +78,7 @@ func (t *Table) snapshot(ctx context.Context) error {
 func (t *Table) freeze() (s *State, fresh bool, err error) {
 	t.stateMu.Lock()
 	defer t.stateMu.Unlock()
-	if s, err = t.draft(); err != nil {
+	if s, err = t.draft(); err != nil || t.withheld.Load() {
 		return nil, false, err
 	}
 	ix, meta := s.index.Load(), s.Set.Meta

@@ -104,7 +104,7 @@ func (t *Table) draft() (*State, error) {
 	if next.closed {
 		return nil, t.Closed()
 	}
-	if t.log.Current(next.Set) {
+	if t.log.Current(next.Set) || t.withheld.Load() {
 		return &next, nil
 	}
 	v, err := t.log.Pin()

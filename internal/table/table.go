@@ -80,6 +80,8 @@ type Table struct {
 	waiters waiters
 	follow  followState
 
+	withheld atomic.Bool // a replica's state stays as it is, whatever its log gets
+
 	meters meters
 }
 
@@ -107,7 +109,12 @@ func Open(dir string, opts Options) (*Table, error) {
 func Follow(source partition.Source, opts Options) (*Table, error) {
 	t := newTable(opts)
 	t.source = source
-	return t.start()
+	t, err := t.start()
+	if err == nil && t.Last().Set.Meta.Replica.Fill != partition.Whole {
+		err = fmt.Errorf("the replica of table %s has yet to catch up with its topic; open it with the cluster's brokers", opts.Name)
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, err
 }
 
 func newTable(opts Options) *Table {
