@@ -44,6 +44,9 @@ func (t *Table) Subscribe(ctx context.Context, prefix string, from Position) ite
 // errBreak is the caller leaving its loop.
 var errBreak = errors.New("the loop was left")
 
+// errOutdated says that the batches copied out of the log must be read again.
+var errOutdated = errors.New("the log has changed")
+
 type subscriber struct {
 	table  *Table
 	ctx    context.Context
@@ -79,6 +82,10 @@ func (s *subscriber) run() error {
 		}
 		if err == nil && more {
 			err = s.deliver()
+		}
+		if errors.Is(err, errOutdated) {
+			s.reader = partition.NewReader(s.at.at)
+			continue
 		}
 		if err != nil {
 			return err
@@ -207,9 +214,9 @@ func (s *subscriber) wants(r *batch.Record) (bool, error) {
 		offset, err := state.Offset(string(r.Key))
 		return offset == r.Offset, err
 	}
-	// Once an erasure has itself expired, the state can no longer tell what it covered.
-	if err := s.checkGap(state); err != nil {
-		return false, err
+	// Once a swap or a trim has taken the erasure itself, the state cannot tell what that covered.
+	if state.Set.Meta.Generation != s.seen.Set.Meta.Generation || state.Start() > r.Offset {
+		return false, errOutdated
 	}
 	erased, err := state.Erased(string(r.Key), r.Offset)
 	return !erased, err
