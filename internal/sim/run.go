@@ -57,11 +57,12 @@ type run struct {
 	trace   []string
 	model   *model
 
-	disk       *simfs.Disk
-	full       bool
-	powerFails bool // the machine goes down with the process that has just died
-	lastTime   time.Time
-	follower   *follower
+	disk        *simfs.Disk
+	full        bool
+	powerFails  bool // the machine goes down with the process that has just died
+	lastTime    time.Time
+	staleCaches map[string][]byte // by cacheKind
+	follower    *follower
 
 	// These end with the writer's process.
 	process       *simfs.Process

@@ -84,6 +84,8 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{6, 0, func(string) step { return passTime(randomJump(rng)) }},
 		{1, 0, always(closeStore)},
 		{1, 0, always(killProcess)},
+		{1, 1, always(keepCaches)},
+		{1, 0, always(spoilCaches)},
 		{1, 0, always(cutPower)},
 		{1, 0, func(string) step { return fillDisk(pick[int64](rng, 0, 0, 512, 1024, 4096)) }},
 		{3, 1, always(makeRoom)},
