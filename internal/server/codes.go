@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -37,6 +38,7 @@ var clientFaults = []struct {
 	{errs.ErrClosed, kerr.UnknownTopicOrPartition},
 	{errs.ErrTooLarge, kerr.MessageTooLarge},
 	{errs.ErrInvalid, kerr.InvalidRequest},
+	{context.Canceled, kerr.RequestTimedOut},
 }
 
 // code returns Kafka's error code for err, and logs the failures that are the store's.

@@ -138,21 +138,21 @@ func (c *conn) receive(ctx context.Context) (request, error) {
 	if r.key != kmsg.Produce && size > maxRequestBytes {
 		return r, fmt.Errorf("%w: a %s request of %d bytes is over the limit of %d", errBadRequest, r.key.Name(), size, maxRequestBytes)
 	}
-	frame, err := c.readFrame(ctx, int(sizeBytes+size), r.api.growth)
+	frame, err := c.readFrame(ctx, int(sizeBytes+size), r.api.memory(size))
 	if err != nil {
 		return r, err
 	}
 	return r, r.open(frame[sizeBytes+headerBytes:])
 }
 
-// readFrame reserves memory only once the connection's own buffer is full, so a mere claim costs
-// nothing. Decoding may need growth times the frame's size.
-func (c *conn) readFrame(ctx context.Context, size, growth int) ([]byte, error) {
+// readFrame reserves memory only once the frame is whole or the connection's own buffer is full, so
+// a mere claim costs nothing.
+func (c *conn) readFrame(ctx context.Context, size int, memory int64) ([]byte, error) {
 	if err := c.expect(ctx, min(size, bufferBytes), c.limits.transfer); err != nil {
 		return nil, err
 	}
-	if need := int64(size * growth); need > bufferBytes {
-		if err := c.reserve(ctx, need); err != nil {
+	if memory > bufferBytes {
+		if err := c.reserve(ctx, memory); err != nil {
 			return nil, err
 		}
 	}
@@ -197,7 +197,7 @@ func (c *conn) reply(ctx context.Context, r request, response kmsg.Response) err
 	if cap(out) <= bufferBytes {
 		c.out = out
 	} else {
-		c.take(int64(cap(out))) // It is there either way; counting it lets a stalled client be found.
+		c.overdraw(int64(cap(out)))
 	}
 	return c.send(ctx, piece{bytes: out})
 }

@@ -59,6 +59,12 @@ func (c *conn) take(n int64) bool {
 	return true
 }
 
+// overdraw counts memory that is already in use, so that makeRoom can find its holder.
+func (c *conn) overdraw(n int64) {
+	c.memory.used.Add(n)
+	c.held.Add(n)
+}
+
 // keep gives back all but n bytes.
 func (c *conn) keep(n int64) {
 	if extra := c.held.Load() - n; extra > 0 {

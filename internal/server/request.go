@@ -13,15 +13,21 @@ import (
 // An api is one kind of request that the server answers.
 type api struct {
 	key         kmsg.Key
-	least, most int16 // versions
-	growth      int   // bounds the memory of a decoded request, as a multiple of its size
+	least, most int16                  // versions
+	memory      func(size int64) int64 // bounds what a request takes, decoded and with its answers
 	answer      func(*conn, context.Context, request) error
 
 	flexibleFrom int16
 }
 
-// kmsgGrowth covers kmsg, which makes a struct and a map of tags from as little as four bytes.
-const kmsgGrowth = 128
+// kmsgMemory covers kmsg, which makes a struct and a map of tags from as little as four bytes.
+func kmsgMemory(size int64) int64 { return 128 * size }
+
+// decoderMemory covers a decoder, which gives up at maxEntries.
+func decoderMemory(size int64) int64 {
+	const leastEncoded, mostDecoded = 6, 192 // bytes in an entry
+	return size + min(size/leastEncoded, maxEntries)*mostDecoded
+}
 
 // apis is set by init, since ApiVersions both is in it and lists it.
 var apis []api
@@ -29,8 +35,8 @@ var apis []api
 func init() {
 	apis = []api{
 		// Produce and Fetch stop before topic ids. librdkafka compresses only if Produce starts at 0.
-		{key: kmsg.Produce, least: 0, most: 12, growth: 1, answer: (*conn).produce},
-		{key: kmsg.Fetch, least: 4, most: 12, growth: 1, answer: (*conn).fetch},
+		{key: kmsg.Produce, least: 0, most: 12, memory: decoderMemory, answer: (*conn).produce},
+		{key: kmsg.Fetch, least: 4, most: 12, memory: decoderMemory, answer: (*conn).fetch},
 		decoded(1, 11, (*conn).listOffsets),
 		decoded(0, 13, (*conn).metadata),
 		decoded(0, 6, (*conn).findCoordinator),
@@ -70,7 +76,7 @@ func decoded[R kmsg.Request](least, most int16, handle func(*conn, context.Conte
 		}
 		return c.reply(ctx, r, handle(c, ctx, message.(R)))
 	}
-	return api{key: kmsg.Key(kind.Key()), least: least, most: most, growth: kmsgGrowth, answer: answer}
+	return api{key: kmsg.Key(kind.Key()), least: least, most: most, memory: kmsgMemory, answer: answer}
 }
 
 // countEntries adds up the lengths of a message's arrays.
@@ -110,7 +116,7 @@ func (c *conn) identify(head []byte) (request, error) {
 		case r.version >= a.least && r.version <= a.most:
 			r.api, r.flexible = a, r.version >= a.flexibleFrom
 		case r.key == kmsg.ApiVersions:
-			r.api, r.version = &api{growth: 1, answer: (*conn).offerVersions}, 0
+			r.api, r.version = &api{memory: decoderMemory, answer: (*conn).offerVersions}, 0
 		default:
 			return r, fmt.Errorf("%w: %s has versions %d to %d here, not %d; let the client ask for ApiVersions",
 				errBadRequest, r.key.Name(), a.least, a.most, r.version)
