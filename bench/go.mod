@@ -11,6 +11,8 @@ require (
 	github.com/foldlog/foldlog v0.0.0
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
+	github.com/twmb/franz-go v1.22.4
+	github.com/twmb/franz-go/pkg/kmsg v1.15.3
 	go.etcd.io/bbolt v1.5.0
 )
 

@@ -29,6 +29,7 @@ var (
 )
 
 var suites = map[string]func(dir string) (string, error){
+	"kafka":     runKafka,
 	"peers":     runPeers,
 	"shapes":    runShapes,
 	"sustained": runSustained,
