@@ -43,7 +43,7 @@ type Log struct {
 	end     atomic.Int64        // stored under appendMu
 	stopped atomic.Pointer[error]
 
-	sweepMu sync.RWMutex // Sweep holds it shared, so that Refill can use again the names that it removes
+	sweepMu sync.Mutex // held across a Sweep, so that its removals are done before the next, or a Refill
 
 	appendMu  sync.Mutex
 	file      vfs.File // of the active segment, which owns it

@@ -14,11 +14,11 @@ import (
 // Sweep makes the directory agree with the metadata: it gives swapped-in files their plain names,
 // and removes those of segments that are gone and no longer read. It can be repeated at any time.
 func (l *Log) Sweep() error {
+	l.sweepMu.Lock()
+	defer l.sweepMu.Unlock()
 	if !l.untidy.Load() {
 		return nil
 	}
-	l.sweepMu.RLock()
-	defer l.sweepMu.RUnlock()
 	l.metaMu.Lock()
 	if l.Err() != nil {
 		l.metaMu.Unlock()
