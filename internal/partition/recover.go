@@ -86,15 +86,16 @@ func copyRange(dst io.WriterAt, to int64, src io.ReaderAt, from, n int64) error 
 
 // finishRecovery does the part of recovery that may need room, and that reads can do without.
 func (l *Log) finishRecovery() error {
+	// The point comes first, as it tells followers of the commits that work on a full disk.
+	if err := l.openPoint(); err != nil {
+		return err
+	}
 	if err := l.setTailAside(); err != nil {
 		return err
 	}
 	// This syncs even if there is nothing to cut: the last process may have died between a cut and
 	// its sync, and a power cut would then bring back bytes that no one expects.
 	if err := l.cutAtTail(); err != nil {
-		return err
-	}
-	if err := l.openPoint(); err != nil {
 		return err
 	}
 	// From here on followers stop at the point, which now covers all that they may have read.
