@@ -186,7 +186,7 @@ func (m *Manager) open(entry manifest.Entry) (t *table.Table, err error) {
 		reserve := m.reserveOn(entry.Disk)
 		m.mu.Unlock()
 		m.report(reserve.refill()) // A crash may have come while its room was in use.
-		if opts.WithRoom = reserve.with; m.opts.Cluster != nil {
+		if opts.WithRoom, opts.Admit = reserve.with, reserve.admitter(); m.opts.Cluster != nil {
 			return m.openReplica(entry, opts)
 		}
 		t, err = table.Open(dir, opts)

@@ -80,13 +80,25 @@ func (s *localSink) Append(_ context.Context, accepted, _ []*Write) (int, error)
 	for _, w := range accepted {
 		entries = append(entries, partition.Entry{Batch: w.Batch})
 	}
-	n, err := s.table.appendLocal(entries)
+	n, err := s.table.appendAdmitted(entries)
 	for _, w := range accepted[:n] {
 		w.Last = w.Batch.LastOffset()
 	}
 	clear(entries)
 	s.entries = entries
 	return n, err
+}
+
+// appendAdmitted is appendLocal for the user's writes, which may not use the disk's reserve.
+func (t *Table) appendAdmitted(entries []partition.Entry) (int, error) {
+	if t.opts.Admit != nil {
+		done, err := t.opts.Admit()
+		if err != nil {
+			return 0, err
+		}
+		defer done()
+	}
+	return t.appendLocal(entries)
 }
 
 // appendLocal needs writeMu.

@@ -31,6 +31,8 @@ type Options struct {
 
 	// WithRoom runs a change that must work on a full disk, and again with room if that failed.
 	WithRoom func(change func() error) error
+	// Admit, if set, comes before a write, and refuses it or keeps WithRoom's room from it until done.
+	Admit func() (done func(), err error)
 	// Wake says that a step has work to do. It must not block.
 	Wake func(Job)
 
@@ -188,7 +190,7 @@ func (t *Table) upkeep(ctx context.Context, work func(context.Context) error) er
 		defer context.AfterFunc(t.life, cancel)()
 	}
 	err := work(inner)
-	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+	if errors.Is(err, context.Canceled) && !errors.Is(ctx.Err(), context.Canceled) {
 		return t.Closed()
 	}
 	return err
