@@ -149,7 +149,11 @@ func (l *Log) errClosed() error { return fmt.Errorf("%w: %s is no longer open", 
 func (l *Log) Commit(edit func(*Meta)) error {
 	l.metaMu.Lock()
 	defer l.metaMu.Unlock()
-	return l.commit(edit)
+	if err := l.commit(edit); err != nil || l.Err() == nil {
+		return err
+	}
+	// The point may not have moved, and then followers do not learn of the commit until a reopening.
+	return fmt.Errorf("%w: %s", errs.ErrOutcomeUnknown, l.Err().Error())
 }
 
 // commit needs metaMu. added are the segments that edit lists anew; the caller keeps its hold.

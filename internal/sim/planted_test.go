@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -91,7 +92,7 @@ func verdict(report string) string {
 // plantedBugs each replace one piece of the engine's source.
 var plantedBugs = []struct{ name, file, right, wrong string }{
 	{
-		"a write is visible before its sync", "internal/partition/flush.go",
+		"the recovery point moves before the sync", "internal/partition/flush.go",
 		"	if err := file.Sync(); err != nil {",
 		"	_ = l.movePoint(func(p *Point) { p.reach(&t.Summary, end) })\n	if err := file.Sync(); err != nil {",
 	},
@@ -142,9 +143,11 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	},
 	{
 		"a projection runs ahead of its source's sync", "store/fold/runner.go",
-		"syncSource(r.p.Source)", "error(nil)",
+		"r.p.Source.Sync()", "error(nil)",
 	},
 }
+
+var failedSeed = regexp.MustCompile(`replay this run with FOLDLOG_SEED=(\d+)`)
 
 // Each bug is compiled into a copy of these tests through an overlay, which changes no source file.
 func TestPlantedBugsAreCaught(t *testing.T) {
@@ -154,13 +157,18 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
 			overlay := writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
-			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-failfast",
-				"-run", "^(TestRandomRuns|TestEveryCallFailsInTurn)$", ".")
+			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "^TestRandomRuns$", ".")
 			cmd.Env = append(os.Environ(), "FOLDLOG_SIM_TIME=5m", "FOLDLOG_SEED=1")
 			report, err := cmd.CombinedOutput()
 			require.Error(t, err, "the bug went unnoticed")
-			require.Contains(t, string(report), ErrViolation.Error())
-			t.Log(verdict(string(report)))
+			found := failedSeed.FindSubmatch(report)
+			require.NotNil(t, found, "%s", report)
+			seed, err := strconv.ParseUint(string(found[1]), 10, 64)
+			require.NoError(t, err)
+			t.Logf("run %d: %q", seed, verdict(string(report)))
+
+			_, err = simulate(randomPlan(seed))
+			require.NoError(t, err, "that run also fails without the bug")
 		})
 	}
 }

@@ -121,6 +121,11 @@ func TestSegmentFilledWithZerosOpensOnWindows(t *testing.T) {
 	assert.Equal(t, []string{"k"}, openBench(t, disk.Clone(1), nil).keys())
 }
 
+func TestTrimThatFollowersCannotLearnOfIsNotAcknowledged(t *testing.T) {
+	setup := append(filled(small), readAsFollower)
+	failInTurn(t, plan{setup: setup, script: []step{on(one, trimBefore(2)), readAsFollower}}, simfs.Fail)
+}
+
 func TestStalledSubscriberIsNotGivenAValueWhoseErasureIsGone(t *testing.T) {
 	for how, supersede := range map[string]func(*bench){
 		"expired":     func(b *bench) { b.disk.Clock().Advance(time.Second) },
