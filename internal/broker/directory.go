@@ -6,6 +6,7 @@ package broker
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/foldlog/foldlog/internal/errs"
 	"github.com/foldlog/foldlog/internal/manifest"
 	"github.com/foldlog/foldlog/internal/partition"
 	"github.com/foldlog/foldlog/internal/segment"
@@ -35,7 +37,11 @@ func List(fsys vfs.FS, dir string, known []manifest.Entry) (*manifest.Manifest, 
 	if err != nil {
 		return nil, err
 	}
-	if key, ok := manifest.ParseKey(filepath.Base(dir)); ok && hasSegments(names) {
+	if hasSegments(names) {
+		key, ok := manifest.ParseKey(filepath.Base(dir))
+		if !ok {
+			return nil, fmt.Errorf("%w: %s holds a partition's segments; name it TOPIC-NUMBER, as in orders-0", errs.ErrInvalid, dir)
+		}
 		return &manifest.Manifest{Tables: []manifest.Entry{{Key: key, ID: idOf(key), Disk: filepath.Dir(dir)}}}, nil
 	}
 	trusted := make(map[manifest.Key]bool, len(known))

@@ -25,6 +25,24 @@ func TestOnlyTopicsAreListed(t *testing.T) {
 	require.Equal(t, state{"k": "v"}, stateOf(t, openPartition(t, s, "__cluster_metadata", 0)))
 }
 
+func TestSegmentsInADirectoryOfAnotherNameAreExplained(t *testing.T) {
+	d := newDisk(t)
+	d.replace(filepath.Join("..", segmentName(0, ".log")), plain(t, 0, "k=v"))
+	_, err := store.Open(d.root, &store.Options{ReadOnly: true})
+	require.ErrorContains(t, err, "name it TOPIC-NUMBER")
+}
+
+func TestBackupOfSegmentsWithNothingCommitted(t *testing.T) {
+	d := newDisk(t)
+	d.segment(0, inTransaction(7, plain(t, 0, "a=aborted")), marker(t, 1, 7, abort))
+	d.segment(2, plain(t, 2, "b=1"), inTransaction(7, plain(t, 3, "b=open")))
+	d.segment(4, plain(t, 4, "c=1"))
+	dir := t.TempDir()
+	require.NoError(t, openReadOnly(t, d.root).Backup(t.Context(), dir))
+	require.Equal(t, allRecords(t, d.open()), allRecords(t, openPartition(t, openReadOnly(t, dir), "topic", 0)))
+	require.Equal(t, []int64{2}, offsetsOf(allRecords(t, d.open())))
+}
+
 func TestHalfDoneSwaps(t *testing.T) {
 	original, cleaned := []int64{0, 1, 2, 3, 4}, []int64{1, 3, 4}
 	for name, c := range map[string]struct {

@@ -10,12 +10,12 @@ import (
 	"github.com/foldlog/foldlog/internal/partition"
 )
 
-// maxDeadOffsets is how far the log's start may always move before its readers index it anew.
-const maxDeadOffsets = 1 << 20
+// reindexAfter is the fewest new offsets for which a reader builds its key index anew.
+const reindexAfter = 1 << 20
 
 // lineage has an epoch for each leader of the topic, so it is the same in every process, and on
 // every replica that has the same batches. Its first epoch vouches for no record.
-func (s *survey) lineage(topicID string) partition.Lineage {
+func (s *survey) lineage() partition.Lineage {
 	epochs := readOldestEpoch(s.fs, s.dir) // Retention may have taken all of its batches.
 	noted := len(epochs) > 0
 	for _, f := range s.log {
@@ -27,7 +27,7 @@ func (s *survey) lineage(topicID string) partition.Lineage {
 	}
 	lineage := partition.Lineage{{ID: idOf(s.key)}}
 	for _, e := range slices.CompactFunc(epochs, func(a, b leaderEpoch) bool { return a.number == b.number }) {
-		id := xxhash.Sum64String(fmt.Sprint(s.key, " ", topicID, " ", e.number))
+		id := xxhash.Sum64String(fmt.Sprintln(s.key, s.topicID, e.number, s.rewrites))
 		lineage = append(lineage, partition.Epoch{ID: id, First: max(e.first, lineage[len(lineage)-1].First)})
 	}
 	return lineage
@@ -41,9 +41,12 @@ func (s *survey) relate(next partition.View) {
 		meta.Version, meta.Instance = before.Meta.Version+1, before.Meta.Instance
 		continues = meta.Start >= before.Start() && next.Holds(before.Meta.Lineage.At(before.End), before.End)
 	}
-	// A reader's key index is all in memory, and forgets what retention takes only when it is rebuilt.
-	if !continues || meta.Start-s.indexedFrom > max(next.End-meta.Start, maxDeadOffsets) {
-		meta.Instance, s.indexedFrom = meta.Instance+1, meta.Start
+	if continues && s.cut {
+		s.rewrites++
+		meta.Lineage, continues = s.lineage(), false
+	}
+	if !continues || s.needsNewIndex(next) {
+		meta.Instance, s.indexedEnd = meta.Instance+1, next.End
 	}
 
 	c, holeEnd := &meta.Cleaning, s.holeEnd()
@@ -60,6 +63,19 @@ func (s *survey) relate(next partition.View) {
 	}
 	c.RemovedEnd = min(c.RemovedEnd, next.End)
 	c.KeptEnd = c.RemovedEnd // For a backup, whose own cleaner must keep to what readers were told.
+}
+
+// needsNewIndex reports whether a reader should start over. Its key index is all in memory, and only
+// so forgets what retention and cleaning took.
+func (s *survey) needsNewIndex(next partition.View) bool {
+	if s.topicID == "" && s.generation > s.set.Meta.Generation {
+		return true // Nothing tells a cleaned segment from that of another topic of this name.
+	}
+	var records int64
+	for _, f := range s.log {
+		records += f.tracker.Records
+	}
+	return next.End-s.indexedEnd > max(records, reindexAfter)
 }
 
 // holeEnd returns one above the last offset that may have lost its record, or 0.

@@ -30,8 +30,9 @@ type Partition struct {
 	ledger *ledger
 	set    *partition.Set // nil after Close
 	end    int64
-	// indexedFrom is the log's start when Meta.Instance last changed.
-	indexedFrom int64
+
+	indexedEnd int64 // the log's end when Meta.Instance last changed
+	rewrites   int   // how often the log was seen to change its past with no election to show for it
 }
 
 // A glimpse is what is cheap to find out, and changes when the broker rolls, deletes, cleans or trims.

@@ -76,6 +76,19 @@ func TestALogThatIsCutAndWrittenAgainIsAnotherHistory(t *testing.T) {
 	require.Equal(t, state{"a": "1"}, stateOf(t, table))
 }
 
+func TestALogThatIsRewrittenWithNoElectionIsAnotherHistory(t *testing.T) {
+	d := newDisk(t)
+	d.segment(0, plain(t, 0, "a=1"))
+	table := d.open()
+	end := caughtUp(t, table)
+	d.writeAt(0, 0, plain(t, 0, "b=1"), plain(t, 1, "c=1"))
+	require.Equal(t, state{"b": "1", "c": "1"}, stateOf(t, table))
+	requireGap(t, table, end)
+
+	d.segment(0, plain(t, 0, "d=1"), plain(t, 1, "e=1")) // by a broker too old for topic ids
+	require.Equal(t, state{"d": "1", "e": "1"}, stateOf(t, table))
+}
+
 func TestATopicMadeAnewIsAnotherHistory(t *testing.T) {
 	d := newDisk(t)
 	d.segment(0)
@@ -110,6 +123,7 @@ func TestAReaderAtTheEndOutlivesRetentionAndElections(t *testing.T) {
 
 func TestCleaningIsAGapOnlyWhereATombstoneMayHaveGone(t *testing.T) {
 	d := newDisk(t)
+	d.replace("partition.metadata", []byte("version: 0\ntopic_id: first"))
 	put, deleted, newer := plain(t, 0, "a=1"), plain(t, 1, "a"), plain(t, 3, "b=2")
 	d.segment(0, put, deleted, plain(t, 2, "b=1"), newer)
 	d.segment(4, plain(t, 4, "c=1"))

@@ -12,6 +12,7 @@ import (
 	"github.com/foldlog/foldlog/internal/partition"
 	"github.com/foldlog/foldlog/internal/segment"
 	"github.com/foldlog/foldlog/internal/settings"
+	"github.com/foldlog/foldlog/internal/vfs"
 )
 
 // A survey is one full look at a partition. It reads only the files and the batches that are new.
@@ -22,6 +23,8 @@ type survey struct {
 	opened     []*logFile // one for each of listed, each with a hold on its segment
 	log        []*logFile // those of them that no swap file replaces
 	generation int64
+	topicID    string
+	cut        bool // a file has lost batches in place
 }
 
 func (s *survey) release() {
@@ -92,6 +95,7 @@ func (s *survey) openFile(l listedFile) (*logFile, error) {
 		f.seg.Acquire()
 		return f, file.Close()
 	}
+	s.cut = s.cut || known && vfs.SameFile(s.files[i].file, file)
 	var generation int64
 	if i < len(s.files) {
 		s.generation = s.set.Meta.Generation + 1
@@ -132,17 +136,16 @@ func (s *survey) readFiles(synced int64) error {
 	return nil
 }
 
-func (s *survey) publish() error {
+func (s *survey) publish() (err error) {
 	// Read after the segments, since a broker writes it before its first batch.
-	topicID, err := readTopicID(s.fs, s.dir)
-	if err != nil {
+	if s.topicID, err = readTopicID(s.fs, s.dir); err != nil {
 		return err
 	}
 	active := s.log[len(s.log)-1]
 	meta := &partition.Meta{
 		ID: idOf(s.key), Settings: settings.Settings{KeepHistory: true}, Gaps: true, Generation: s.generation,
 		Start: min(max(s.log[0].seg.Base, s.now.start), active.tracker.End), Active: active.seg.Base,
-		Lineage: s.lineage(topicID),
+		Lineage: s.lineage(),
 	}
 	ledger := newLedger()
 	var segments []*segment.Segment
