@@ -105,7 +105,7 @@ func TestKafkaToolsManageTables(t *testing.T) {
 	n.tool("", kafkatest.Topics, "--create", "--topic", "t", "--partitions", "2", "--config", "retention.bytes=5000000")
 	n.tool("", kafkatest.Topics, "--alter", "--topic", "t", "--partitions", "3")
 	described := n.tool("", kafkatest.Topics, "--describe")
-	assert.Regexp(t, `Topic: t\s.*PartitionCount: 3\s+ReplicationFactor: 1\s+Configs: cleanup.policy=delete,retention.bytes=5000000\n`, described)
+	assert.Regexp(t, `Topic: t\s.*PartitionCount: 3\s+ReplicationFactor: 1\s+Configs: (,?cleanup.policy=delete|,?retention.bytes=5000000){2}\n`, described)
 	assert.Regexp(t, `Partition: 2\s+Leader: 1\s+Replicas: 1\s+Isr: 1`, described)
 
 	table, err := n.store.Partition("t", 1, nil)
