@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"unsafe"
 )
@@ -57,33 +58,38 @@ func mix(x uint64) uint64 {
 	return x ^ x>>29
 }
 
-// A value is computed from its key and a version, so every byte read can be checked without a
-// second copy of the data. Its length is a multiple of four, and it does not compress.
-const valueStep = 0xd1342543de82ef95
-
+// A value is computed from its key and a version, so every byte read can be checked, cheaply and
+// without a second copy of the data. It has at least eight bytes, and does not compress.
 func valueSeed(key string, version int) uint64 {
 	return mix(binary.LittleEndian.Uint64(raw(key)) + uint64(version))
 }
 
+func valueWord(seed uint64, at int) uint64 {
+	high, low := bits.Mul64(seed, seed+uint64(at)*0xd1342543de82ef95)
+	return high ^ low
+}
+
 func fillValue(value []byte, key string, version int) []byte {
-	state := valueSeed(key, version)
-	for i := 0; i < len(value); i += 4 {
-		state = state*valueStep + 1
-		binary.LittleEndian.PutUint32(value[i:], uint32(state>>32))
+	seed := valueSeed(key, version)
+	binary.LittleEndian.PutUint64(value, valueWord(seed, 0))
+	for at := len(value) % 8; at < len(value); at += 8 {
+		binary.LittleEndian.PutUint64(value[at:], valueWord(seed, at))
 	}
 	return value
 }
 
 func checkValue(value []byte, key string, version, size int) error {
-	state, wrong := valueSeed(key, version), uint32(len(value)^size)
-	for ; len(value) >= 4; value = value[4:] {
-		state = state*valueStep + 1
-		wrong |= binary.LittleEndian.Uint32(value) ^ uint32(state>>32)
+	if len(value) == size {
+		seed := valueSeed(key, version)
+		wrong := (binary.LittleEndian.Uint64(value) ^ valueWord(seed, 0)) & (1<<(size%8*8) - 1)
+		for at := size % 8; at < size; at += 8 {
+			wrong |= binary.LittleEndian.Uint64(value[at:]) ^ valueWord(seed, at)
+		}
+		if wrong == 0 {
+			return nil
+		}
 	}
-	if wrong != 0 {
-		return fmt.Errorf("key %q has the wrong value", key)
-	}
-	return nil
+	return fmt.Errorf("key %q has the wrong value", key)
 }
 
 // raw and text convert without a copy, so that no engine pays for the type of key that it takes.

@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/table"
@@ -10,23 +11,16 @@ import (
 
 // Get returns the key's record. A miss is ErrNotFound with a Record whose Offset is Absent, ready
 // for Batch.Expect.
-func (t *Table) Get(key string) (Record, error) {
-	s, err := t.engine().Pin()
-	if err != nil {
-		return Record{Offset: Absent}, err
-	}
-	defer s.Release()
-	return t.get(s, s.Now(), key)
-}
-
-func (t *Table) get(s *table.State, lens table.Lens, key string) (r Record, err error) {
-	found := false
-	if !batch.Reserved(key) {
-		found, err = s.Get(key, lens, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
-	}
-	if found {
+func (t *Table) Get(key string) (r Record, err error) {
+	found, err := t.engine().Lookup(key, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
+	if found && !batch.Reserved(key) {
 		return r, nil
 	}
+	return t.miss(key, err)
+}
+
+// miss is the answer of a Get that has no record, because of err or else because there is none.
+func (t *Table) miss(key string, err error) (Record, error) {
 	// The key is judged last, because Kafka's clients can write one that Put would refuse.
 	if err == nil {
 		err = checkKey(key)
@@ -75,9 +69,8 @@ func (t *Table) pinned(read func(*table.State, func(Record, error) bool) error) 
 func (t *Table) scan(scanner *table.Scanner, yield func(Record, error) bool) error {
 	var page []Record
 	add := func(raw batch.Record) {
-		var r Record
-		r.load(&raw)
-		page = append(page, r)
+		page = slices.Grow(page, 1)[:len(page)+1]
+		page[len(page)-1].load(&raw)
 	}
 	for {
 		page = page[:0]
@@ -126,13 +119,8 @@ func (t *Table) Cursor(name string) (p Position, err error) {
 	if err := checkCursorName(name); err != nil {
 		return p, err
 	}
-	s, err := t.engine().Pin()
-	if err != nil {
-		return p, err
-	}
-	defer s.Release()
 	var text []byte
-	found, err := s.Get(batch.CursorPrefix+name, s.Now(), func(raw batch.Record) { text = clone(raw.Value) })
+	found, err := t.engine().Lookup(batch.CursorPrefix+name, func(raw batch.Record) { text = clone(raw.Value) })
 	if found {
 		err = p.UnmarshalText(text)
 	}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/refs"
 	"github.com/foldlog/foldlog/internal/table"
 )
@@ -102,12 +103,16 @@ func (v *View) aimAtTime(s *table.State, ms int64) error {
 func (v *View) Position() Position { return v.position }
 
 // Get is Table.Get as of the view.
-func (v *View) Get(key string) (Record, error) {
+func (v *View) Get(key string) (r Record, err error) {
 	if err := v.enter(); err != nil {
 		return Record{Offset: Absent}, err
 	}
 	defer v.pin.leave()
-	return v.table.get(v.pin.state, v.lens, key)
+	found, err := v.pin.state.Get(key, v.lens, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
+	if found && !batch.Reserved(key) {
+		return r, nil
+	}
+	return v.table.miss(key, err)
 }
 
 // Scan is Table.Scan as of the view.

@@ -85,6 +85,7 @@ type round struct {
 	shadowEnd, mapTime int64
 
 	buf     []byte
+	group   [32]mapped
 	records batch.Records
 	builder batch.Builder
 }
@@ -143,23 +144,47 @@ func (r *round) buildMap() error {
 	return nil
 }
 
-// mapBatch stops, even inside a batch, at the first key that does not fit.
+// mapped is a record on its way into the map. They go in groups, whose cache misses overlap.
+type mapped struct {
+	key          []byte
+	tag          uint64
+	offset, time int64
+}
+
 func (r *round) mapBatch(b batch.Batch) (bool, error) {
-	it := &r.records
+	it, group := &r.records, r.group[:0]
 	for it.Reset(b); it.Next(); {
 		if it.Offset < r.mapStart || it.Key == nil || r.ErasuresOnly && !it.Erases() {
 			continue
 		}
-		replaced, ok := r.latest.put(it.Key, it.Offset)
-		if !ok {
-			r.mapEnd = it.Offset
-			return false, nil
-		}
-		if r.mapTime = max(r.mapTime, it.Time); replaced {
-			r.shadowEnd = it.Offset + 1
+		tag := tagOf(it.Key)
+		r.latest.prefetchSlot(tag)
+		if group = append(group, mapped{it.Key, tag, it.Offset, it.Time}); len(group) == len(r.group) {
+			if !r.mapGroup(group) {
+				return false, nil
+			}
+			group = group[:0]
 		}
 	}
-	return true, it.Err()
+	return r.mapGroup(group), it.Err()
+}
+
+// mapGroup stops, even inside a batch, at the first key that does not fit.
+func (r *round) mapGroup(group []mapped) bool {
+	for i := range group {
+		r.latest.prefetchEntry(group[i].tag)
+	}
+	for _, m := range group {
+		replaced, ok := r.latest.put(m.key, m.tag, m.offset)
+		if !ok {
+			r.mapEnd = m.offset
+			return false
+		}
+		if r.mapTime = max(r.mapTime, m.time); replaced {
+			r.shadowEnd = m.offset + 1
+		}
+	}
+	return true
 }
 
 // read visits a segment's batches, from the one that holds an offset, until visit returns false.

@@ -16,7 +16,7 @@ func TestTheOffsetMapIsExactAndStaysWithinItsBound(t *testing.T) {
 		m, want := newOffsetMap(limit), map[string]int64{}
 		for offset := int64(0); ; offset++ {
 			key := fmt.Sprint(random.Int64N(limit))
-			replaced, ok := m.put([]byte(key), offset)
+			replaced, ok := m.put([]byte(key), tagOf([]byte(key)), offset)
 			_, had := want[key]
 			if require.Equal(t, had, replaced); !ok {
 				require.EqualValues(t, -1, m.get([]byte(key)))
@@ -38,7 +38,7 @@ func TestTheOffsetMapIsExactAndStaysWithinItsBound(t *testing.T) {
 
 func TestAKeyLargerThanTheBoundIsStillMapped(t *testing.T) {
 	m := newOffsetMap(1)
-	_, ok := m.put(make([]byte, 100_000), 7)
+	_, ok := m.put(make([]byte, 100_000), tagOf(make([]byte, 100_000)), 7)
 	require.True(t, ok)
 	require.EqualValues(t, 7, m.get(make([]byte, 100_000)))
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/foldlog/foldlog/internal/prefetch"
 )
 
 const (
@@ -33,9 +35,26 @@ func newOffsetMap(limit int64) *offsetMap {
 	return &offsetMap{limit: limit, used: 8 * first, slots: make([]uint64, first)}
 }
 
+func tagOf(key []byte) uint64 { return xxhash.Sum64(key) >> 32 }
+
+func (m *offsetMap) home(tag uint64) int { return int(tag * uint64(len(m.slots)) >> 32) }
+
+// prefetchSlot, and a little later prefetchEntry, start loading what put will probably need.
+func (m *offsetMap) prefetchSlot(tag uint64) { prefetch.Value(&m.slots[m.home(tag)]) }
+
+func (m *offsetMap) prefetchEntry(tag uint64) {
+	const nearby = 4
+	i := m.home(tag)
+	for _, slot := range m.slots[i:min(i+nearby, len(m.slots))] {
+		if slot>>32 == tag && slot != 0 {
+			prefetch.Bytes(m.entry(uint32(slot)), entryHead)
+		}
+	}
+}
+
 // get returns the key's offset, or -1.
 func (m *offsetMap) get(key []byte) int64 {
-	if place, _ := m.find(xxhash.Sum64(key)>>32, key); place != 0 {
+	if place, _ := m.find(tagOf(key), key); place != 0 {
 		return int64(binary.LittleEndian.Uint64(m.entry(place)))
 	}
 	return -1
@@ -43,8 +62,7 @@ func (m *offsetMap) get(key []byte) int64 {
 
 // put sets the key's offset, and reports whether it had one. It refuses a new key that would pass
 // the bound, unless it is the first, so that every round gets somewhere.
-func (m *offsetMap) put(key []byte, offset int64) (replaced, ok bool) {
-	tag := xxhash.Sum64(key) >> 32
+func (m *offsetMap) put(key []byte, tag uint64, offset int64) (replaced, ok bool) {
 	place, free := m.find(tag, key)
 	replaced = place != 0
 	if !replaced {
@@ -70,7 +88,7 @@ func (m *offsetMap) put(key []byte, offset int64) (replaced, ok bool) {
 // find returns where the key's entry is, or else 0 and the slot for it, which is -1 for overflow.
 // A nil key matches nothing.
 func (m *offsetMap) find(tag uint64, key []byte) (place uint32, free int) {
-	i := int(tag * uint64(len(m.slots)) >> 32)
+	i := m.home(tag)
 	free = -1
 	for probes, twins := 0, 0; probes < maxProbes && twins < maxTwins; probes++ {
 		slot := m.slots[i]

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/foldlog/foldlog/internal/partition"
+	"github.com/foldlog/foldlog/internal/prefetch"
 )
 
 // maxDeltaEntries keeps ids and slot numbers within 32 bits.
@@ -27,6 +28,7 @@ type Delta struct {
 	arena   arena
 	bytes   atomic.Int64
 	order   order
+	group   []addition // only Add uses it
 }
 
 type deltaKey struct {
@@ -52,12 +54,59 @@ func NewDelta(start, generation int64) *Delta {
 // Full reports whether further batches must go to a new delta.
 func (d *Delta) Full() bool { return d.entries.len.Load() >= maxDeltaEntries }
 
-// Cover counts log bytes that the delta stands for.
-func (d *Delta) Cover(bytes int64) { d.bytes.Add(bytes) }
+// Add notes the records of the batch that r has moved to, whose offsets are above all before them.
+// It returns one above the offset of the last erasure among them, or 0.
+func (d *Delta) Add(r *partition.Reader) (erasureEnd int64) {
+	d.bytes.Add(r.Batch.Size())
+	group := d.group[:0]
+	for r.NextInBatch() {
+		if r.Key == nil {
+			continue
+		}
+		a := addition{r.Key, maphash.Bytes(d.seed, r.Key) >> 32, deltaEntry{offset: r.Offset, hint: r.Hint(), kind: KindOf(&r.Record)}}
+		if a.kind == Erasure {
+			erasureEnd = a.offset + 1
+		}
+		slots := *d.slots.Load()
+		prefetch.Value(&slots[home(a.tag, len(slots))])
+		if group = append(group, a); len(group) == lookahead {
+			group = d.addGroup(group)
+		}
+	}
+	d.group = d.addGroup(group)
+	return erasureEnd
+}
 
-// Add notes a record, whose offset is above all before it.
-func (d *Delta) Add(key []byte, offset int64, hint partition.Hint, kind Kind) {
-	tag := maphash.Bytes(d.seed, key) >> 32
+type addition struct {
+	bytes []byte
+	tag   uint64
+	deltaEntry
+}
+
+// addGroup returns group emptied. It first loads what is probably each key, so that those misses overlap.
+func (d *Delta) addGroup(group []addition) []addition {
+	if len(group) > 1 {
+		slots := *d.slots.Load()
+		for i := range group {
+			if slot := slots[home(group[i].tag, len(slots))].Load(); slot>>32 == group[i].tag && slot != 0 {
+				group[i].key = uint32(slot)
+				prefetch.Value(d.keys.at(uint32(slot)))
+			}
+		}
+		for i := range group {
+			if group[i].key != 0 {
+				prefetch.Bytes(d.key(group[i].key), 0)
+			}
+		}
+	}
+	for i := range group {
+		d.add(group[i].bytes, group[i].tag, group[i].deltaEntry)
+	}
+	clear(group)
+	return group[:0]
+}
+
+func (d *Delta) add(key []byte, tag uint64, entry deltaEntry) {
 	keyID, slot := d.probe(tag, view(key))
 	if keyID == 0 {
 		var k *deltaKey
@@ -71,10 +120,11 @@ func (d *Delta) Add(key []byte, offset int64, hint partition.Hint, kind Kind) {
 	}
 	k := d.keys.at(keyID)
 	id, e := d.entries.next()
-	*e = deltaEntry{offset, hint, k.latest.Load(), keyID, kind}
+	entry.previous, entry.key = k.latest.Load(), keyID
+	*e = entry
 	d.entries.len.Store(id)
 	k.latest.Store(id)
-	if kind == Erasure {
+	if entry.kind == Erasure {
 		k.erasure.Store(id)
 	}
 }
@@ -118,6 +168,13 @@ func (d *Delta) find(key string) uint32 {
 }
 
 func (d *Delta) key(id uint32) []byte { return d.arena.at(d.keys.at(id).bytes) }
+
+func (d *Delta) prefetchKey(id uint32) {
+	prefetch.Bytes(d.key(id), 0)
+	if e := d.entry(d.keys.at(id).latest.Load()); e != nil {
+		prefetch.Value(e)
+	}
+}
 
 // before returns the key's last entry below end, or nil. Key id 0 has none.
 func (d *Delta) before(keyID uint32, end int64) *deltaEntry {

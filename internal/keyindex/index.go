@@ -66,7 +66,10 @@ type Index struct {
 }
 
 // Latest returns the key's last version below end, or the zero Version.
-func (ix *Index) Latest(key string, end int64) (Version, error) {
+func (ix *Index) Latest(key string, end int64) (Version, error) { return ix.LatestIn(nil, key, end) }
+
+// LatestIn is Latest for a caller that will then fetch the record from log, which it starts loading.
+func (ix *Index) LatestIn(log *partition.Set, key string, end int64) (Version, error) {
 	for i := len(ix.Deltas) - 1; i >= 0; i-- {
 		d := ix.Deltas[i]
 		if v := d.latest(d.find(key), end); v.Kind != 0 {
@@ -76,7 +79,7 @@ func (ix *Index) Latest(key string, end int64) (Version, error) {
 	if ix.Snapshot == nil {
 		return Version{}, nil
 	}
-	e, err := ix.Snapshot.find(key)
+	e, err := ix.Snapshot.find(key, log)
 	if err != nil {
 		return Version{}, err
 	}
@@ -86,7 +89,7 @@ func (ix *Index) Latest(key string, end int64) (Version, error) {
 // Versions returns the key's versions in [from, end), oldest first, less those before an erasure.
 func (ix *Index) Versions(key string, from, end int64) (versions []Version, err error) {
 	if s := ix.Snapshot; s != nil && from < s.End {
-		e, err := s.find(key)
+		e, err := s.find(key, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -119,7 +122,7 @@ func (ix *Index) ErasedAt(key string, end int64) (int64, error) {
 	if ix.Snapshot == nil {
 		return -1, nil
 	}
-	e, err := ix.Snapshot.find(key)
+	e, err := ix.Snapshot.find(key, nil)
 	if err != nil || e.count == 0 {
 		return -1, err
 	}

@@ -3,6 +3,8 @@ package keyindex
 import (
 	"bytes"
 	"math"
+
+	"github.com/foldlog/foldlog/internal/prefetch"
 )
 
 // Iterator visits an index's keys in byte order, deleted and expired ones too.
@@ -45,6 +47,10 @@ func (ix *Index) iterateOnce() *Iterator {
 	return ix.iterate("", func(d *Delta) func() uint32 {
 		keys := d.sorted(d.keys.len.Load())
 		return func() (id uint32) {
+			if len(keys) > lookahead {
+				prefetch.Value(d.keys.at(keys[lookahead].id))
+				d.prefetchKey(keys[lookahead/2].id)
+			}
 			if len(keys) > 0 {
 				id, keys = keys[0].id, keys[1:]
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/partition"
+	"github.com/foldlog/foldlog/internal/prefetch"
 	"github.com/foldlog/foldlog/internal/refs"
 	"github.com/foldlog/foldlog/internal/vfs"
 )
@@ -21,7 +22,10 @@ const (
 	fenceStep   = 16
 	versionSize = 20 // offset << 2 | kind, then the hint's three fields
 
-	// A slot is the low bits of the key's hash above the entry's position + 1; an empty one is 0.
+	// A slot's first word is the low bits of the key's hash above the entry's position + 1, or 0 if
+	// it is empty. Its second only says where to start loading the key's last record, so that this
+	// overlaps reading the entry: the offset, roughly, above the position.
+	slotSize     = 16
 	positionBits = 40
 	// xxhash collisions can be made at will, so a key that meets this many full slots, or this many
 	// with its own tag, is left out of the table and found by binary search.
@@ -47,11 +51,16 @@ type Header struct {
 	Slots      int64 `msgpack:"slots"`
 }
 
-func (h *Header) fences() int64    { return (h.Keys + fenceStep - 1) / fenceStep }
-func (h *Header) fencesAt() int64  { return (h.EntryBytes + 7) &^ 7 }
-func (h *Header) slotsAt() int64   { return h.fencesAt() + 8*h.fences() }
-func (h *Header) bodyBytes() int64 { return h.slotsAt() + 8*h.Slots }
+func (h *Header) fences() int64   { return (h.Keys + fenceStep - 1) / fenceStep }
+func (h *Header) fencesAt() int64 { return (h.EntryBytes + 7) &^ 7 }
+func (h *Header) slotsAt() int64 {
+	return (h.fencesAt() + 8*h.fences() + slotSize - 1) &^ (slotSize - 1)
+}
+func (h *Header) bodyBytes() int64 { return h.slotsAt() + slotSize*h.Slots }
 func (h *Header) blocks() int64    { return (h.bodyBytes() + 1<<blockShift - 1) >> blockShift }
+
+// offsetShift fits the offsets that the snapshot covers into 32 bits.
+func (h *Header) offsetShift() int { return bits.Len64(uint64(h.End-h.Start) >> 32) }
 
 // Size is the size of the snapshot's file.
 func (h *Header) Size() int64 { return headerBytes + h.bodyBytes() + 4*h.blocks() }
@@ -159,9 +168,7 @@ func (s *Snapshot) version(e entry, i int64) (Version, error) {
 	if data == nil {
 		return Version{}, ErrDamaged
 	}
-	word := le.Uint64(data)
-	hint := partition.Hint{Batch: le.Uint32(data[8:]), Record: le.Uint32(data[12:]), Check: le.Uint32(data[16:])}
-	return Version{int64(word >> 2), hint, Kind(word & 3), s.Generation}, nil
+	return decodeVersion(data, s.Generation), nil
 }
 
 // countBelow returns how many of the entry's versions lie below offset.
@@ -205,10 +212,11 @@ func slotOf(hash uint64, slots int64) (int64, uint64) {
 
 func hasTag(slot, tag uint64) bool { return (slot^tag)>>positionBits == 0 }
 
-func (s *Snapshot) find(key string) (entry, error) {
+// find returns the key's entry. Unless log is nil, it starts loading the key's last record there.
+func (s *Snapshot) find(key string, log *partition.Set) (entry, error) {
 	i, tag := slotOf(xxhash.Sum64String(key), s.Slots)
 	for probes, twins := 0, 0; probes < maxProbes && twins < maxTwins; probes++ {
-		data := s.read(s.slotsAt+8*i, s.slotsAt+8*i+8)
+		data := s.read(s.slotsAt+slotSize*i, s.slotsAt+slotSize*(i+1))
 		if data == nil {
 			return entry{}, ErrDamaged
 		}
@@ -217,7 +225,13 @@ func (s *Snapshot) find(key string) (entry, error) {
 			return entry{}, nil
 		}
 		if hasTag(slot, tag) {
-			if e, err := s.entryAt(int64(slot-tag) - 1); err != nil || string(e.key) == key {
+			position := int64(slot-tag) - 1
+			prefetch.Bytes(s.body, position)
+			prefetch.Bytes(s.body, position+int64(len(key))+versionSize)
+			if place := le.Uint64(data[8:]); log != nil {
+				log.Prefetch(s.Start+int64(place>>32)<<s.offsetShift(), uint32(place))
+			}
+			if e, err := s.entryAt(position); err != nil || string(e.key) == key {
 				return e, err
 			}
 			twins++

@@ -1,15 +1,10 @@
 package keyindex
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/errs"
@@ -30,12 +25,13 @@ type Writer struct {
 	path   string
 	file   vfs.File
 
-	buf     []byte // the end of the body, from a block's start
-	flushed int64
-	synced  int64
-	sums    []byte
-	fences  []byte
-	err     error
+	buf        []byte // the end of the body, from a block's start
+	flushed    int64
+	synced     int64
+	sums       []byte
+	fences     []byte
+	longestKey int
+	err        error
 }
 
 // Create starts a snapshot at path that covers what h says. The caller must call Close.
@@ -54,7 +50,7 @@ func (w *Writer) Add(key []byte, versions []Version) error {
 		w.fences = le.AppendUint64(w.fences, uint64(h.EntryBytes))
 	}
 	w.buf = binary.AppendUvarint(binary.AppendUvarint(w.buf, uint64(len(key))), uint64(len(versions)))
-	w.buf = append(w.buf, key...)
+	w.buf, w.longestKey = append(w.buf, key...), max(w.longestKey, len(key))
 	for _, v := range versions {
 		w.buf = le.AppendUint64(w.buf, uint64(v.Offset)<<2|uint64(v.Kind))
 		w.buf = le.AppendUint32(le.AppendUint32(le.AppendUint32(w.buf, v.Batch), v.Record), v.Check)
@@ -103,8 +99,9 @@ func (w *Writer) Finish() error {
 		return err
 	}
 	w.buf = append(append(w.buf, make([]byte, h.fencesAt()-h.EntryBytes)...), w.fences...)
+	w.buf = append(w.buf, make([]byte, h.slotsAt()-h.fencesAt()-int64(len(w.fences)))...)
 	for _, slot := range slots {
-		w.buf = le.AppendUint64(w.buf, slot)
+		w.buf = le.AppendUint64(le.AppendUint64(w.buf, slot.entry), slot.record)
 		w.spill()
 	}
 	w.flush(len(w.buf))
@@ -121,55 +118,6 @@ func (w *Writer) Finish() error {
 		return err
 	}
 	return w.fs.Rename(w.path+vfs.TempSuffix, w.path)
-}
-
-// hashTable reads the keys back, which costs less memory than keeping a hash and position for each.
-func (w *Writer) hashTable() ([]uint64, error) {
-	if w.err != nil {
-		return nil, w.err
-	}
-	in := bufio.NewReaderSize(io.MultiReader(io.NewSectionReader(w.file, headerBytes, w.flushed), bytes.NewReader(w.buf)),
-		int(min(w.header.EntryBytes, writeBuffer))+2*binary.MaxVarintLen64)
-	slots := make([]uint64, w.header.Slots)
-	var key []byte
-	for position := int64(0); position < w.header.EntryBytes; {
-		head, err := in.Peek(int(min(2*binary.MaxVarintLen64, w.header.EntryBytes-position)))
-		if err != nil {
-			return nil, err
-		}
-		length, n := binary.Uvarint(head)
-		count, m := binary.Uvarint(head[max(n, 0):])
-		if n <= 0 || m <= 0 || max(length, count) > uint64(w.header.EntryBytes) {
-			return nil, fmt.Errorf("%s does not read back as it was written", w.path)
-		}
-		key = slices.Grow(key[:0], n+m+int(length))[:n+m+int(length)]
-		if _, err = io.ReadFull(in, key); err == nil {
-			_, err = in.Discard(int(count) * versionSize)
-		}
-		if err != nil {
-			return nil, err
-		}
-		insert(slots, xxhash.Sum64(key[n+m:]), position)
-		position += int64(len(key)) + int64(count)*versionSize
-	}
-	return slots, nil
-}
-
-// insert gives up where find would, which then falls back on binary search.
-func insert(slots []uint64, hash uint64, position int64) {
-	i, tag := slotOf(hash, int64(len(slots)))
-	for probes, twins := 0, 0; probes < maxProbes && twins < maxTwins; probes++ {
-		if slots[i] == 0 {
-			slots[i] = tag | uint64(position+1)
-			return
-		}
-		if hasTag(slots[i], tag) {
-			twins++
-		}
-		if i++; i == int64(len(slots)) {
-			i = 0
-		}
-	}
 }
 
 // Close removes whatever an unfinished snapshot has left.

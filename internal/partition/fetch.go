@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/foldlog/foldlog/internal/batch"
+	"github.com/foldlog/foldlog/internal/prefetch"
 	"github.com/foldlog/foldlog/internal/segment"
 )
 
@@ -81,13 +82,15 @@ func plainRecord(seg *segment.Segment, position int64) []byte {
 	return data
 }
 
-// Touch reads a byte from the start and from further into a hinted record. Touching several
-// before fetching them overlaps their cache misses. Call it under vfs.Guard.
-func (v View) Touch(offset int64, hint Hint) byte {
+// Position is where in its segment the record starts, unless its batch is compressed.
+func (h Hint) Position() uint32 { return h.Batch + batch.HeaderSize + h.Record }
+
+// Prefetch starts loading the first bytes of a record that will soon be fetched. A wrong offset or
+// position only wastes the effort.
+func (s *Set) Prefetch(offset int64, position uint32) {
 	const line = 64
-	memory := v.Segments[v.Find(offset)].Memory()
-	if at := int(hint.Batch) + batch.HeaderSize + int(hint.Record); at >= 0 && at+2*line < len(memory) {
-		return memory[hint.Batch] + memory[at] + memory[at+line] + memory[at+2*line]
-	}
-	return 0
+	memory := s.Segments[s.Find(offset)].Memory()
+	prefetch.Bytes(memory, int64(position))
+	prefetch.Bytes(memory, int64(position)+line)
+	prefetch.Bytes(memory, int64(position)+2*line)
 }

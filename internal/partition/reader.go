@@ -126,11 +126,23 @@ func (r *Reader) Rest() {
 
 // Each calls visit on every record from an offset on, until it returns false.
 func (v View) Each(from int64, visit func(*Reader) bool) error {
+	return v.EachBatch(from, func(r *Reader) bool {
+		for r.NextInBatch() {
+			if !visit(r) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// EachBatch is Each for a visit that steps through each batch's records itself.
+func (v View) EachBatch(from int64, visit func(*Reader) bool) error {
 	for r := NewReader(from); ; {
 		if more, err := r.Fill(v); !more {
 			return err
 		}
-		for r.Next() {
+		for r.NextBatch() {
 			if !visit(r) {
 				return nil
 			}

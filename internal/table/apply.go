@@ -14,19 +14,10 @@ func (t *Table) apply(draft *State, r *partition.Reader) error {
 			ix = ix.Freeze(r.Batch.BaseOffset(), draft.Set.Meta.Generation)
 			t.reindex(draft, ix)
 		}
-		delta := ix.Growing()
-		delta.Cover(r.Batch.Size())
 		t.producers.note(r.Batch)
-		for r.NextInBatch() {
-			if r.Key == nil {
-				continue
-			}
-			kind := keyindex.KindOf(&r.Record)
-			delta.Add(r.Key, r.Offset, r.Hint(), kind)
-			if kind == keyindex.Erasure {
-				t.erasedAt.CompareAndSwap(0, t.now())
-				draft.ErasureEnd = r.Offset + 1
-			}
+		if erasureEnd := ix.Growing().Add(r); erasureEnd > 0 {
+			t.erasedAt.CompareAndSwap(0, t.now())
+			draft.ErasureEnd = max(draft.ErasureEnd, erasureEnd)
 		}
 	}
 	draft.End = r.Reached()

@@ -29,7 +29,7 @@ func (s *State) Latest(key string) (keyindex.Version, error) { return s.latest(k
 
 func (s *State) latest(key string, end int64) (v keyindex.Version, err error) {
 	err = s.withIndex(func(ix *keyindex.Index) (err error) {
-		v, err = ix.Latest(key, end)
+		v, err = ix.LatestIn(s.Set, key, end)
 		return err
 	})
 	if err != nil || v.Offset < s.Start() {

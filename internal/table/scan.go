@@ -10,7 +10,7 @@ import (
 // no user code runs while faults are being caught. Pages start small, for short scans.
 const (
 	firstPage = 8
-	fullPage  = 64
+	fullPage  = 32
 	pageBytes = 256 << 10
 )
 
@@ -28,7 +28,6 @@ type Scanner struct {
 	versions []keyindex.Version // the page, through the lens Now
 	names    []string           // the page, through any other
 	next     int
-	touched  byte
 }
 
 // Scan returns a scanner over [from, to), which leaves out foldlog's own keys. The state must stay pinned.
@@ -98,6 +97,7 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 			return err
 		} else if v.Live(s.Start()) {
 			sc.versions = append(sc.versions, v)
+			s.Set.Prefetch(v.Offset, v.Position())
 		}
 	}
 	sc.from = string(it.Key) + "\x00"
@@ -107,11 +107,6 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 // fetch must run under vfs.Guard. at is the version that it is reading.
 func (sc *Scanner) fetch(at *keyindex.Version, use Copier) error {
 	log := sc.state.Log()
-	if sc.next == 0 {
-		for _, *at = range sc.versions {
-			sc.touched += log.Touch(at.Offset, at.Hint)
-		}
-	}
 	var r batch.Record
 	for bytes := 0; sc.next < len(sc.versions) && bytes < pageBytes; sc.next++ {
 		*at = sc.versions[sc.next]

@@ -30,9 +30,8 @@ type holdings struct {
 	index    atomic.Pointer[keyindex.Index]
 	healMu   sync.Mutex
 
-	_    [64]byte // keeps the count, which readers write, off the cache line of what they read
-	refs refs.Count
-	_    [56]byte
+	lookups refs.Brief // its owner is refs, while that has a holder
+	refs    refs.Count
 }
 
 // hold takes over the caller's hold on set, and takes one of its own on the snapshot.
@@ -48,10 +47,35 @@ func (h *holdings) Acquire() { h.refs.Acquire() }
 
 // Release ends a pin.
 func (h *holdings) Release() {
-	if h.refs.Release() {
-		h.snapshot.Release()
-		h.Set.Release()
+	if h.refs.Release() && h.lookups.Retire() {
+		h.free()
 	}
+}
+
+func (h *holdings) free() {
+	h.snapshot.Release()
+	h.Set.Release()
+}
+
+// Lookup is Pin, Get of the present, and Release, without a count that concurrent readers all write.
+func (t *Table) Lookup(key string, use Copier) (found bool, err error) {
+	if err := t.Refresh(); err != nil {
+		return false, err
+	}
+	for held := false; !held; {
+		s := t.state.Load()
+		if s.closed {
+			return false, t.Closed()
+		}
+		var stripe *refs.Stripe
+		if stripe, held = s.lookups.Enter(); held {
+			found, err = s.Get(key, s.Now(), use)
+		}
+		if s.lookups.Leave(stripe) {
+			s.free()
+		}
+	}
+	return found, err
 }
 
 // Log returns the state's records.
@@ -63,10 +87,8 @@ func (s *State) Start() int64 { return s.Set.Meta.Start }
 // Pin returns the current state, for the caller to Release. It has every write that was
 // acknowledged before the call, by another process too.
 func (t *Table) Pin() (*State, error) {
-	if t.log == nil {
-		if err := t.Refresh(); err != nil {
-			return nil, err
-		}
+	if err := t.Refresh(); err != nil {
+		return nil, err
 	}
 	return t.PinLast()
 }
@@ -165,12 +187,7 @@ func (h *holdings) heal() (*keyindex.Index, error) {
 	t, log := h.table, partition.View{Set: h.Set, End: ix.Snapshot.End}
 	t.opts.Logger.Warn("the key snapshot is damaged; rebuilding it from the log")
 	delta := keyindex.NewDelta(log.Start(), h.Set.Meta.Generation)
-	err := log.Each(log.Start(), func(r *partition.Reader) bool {
-		if r.Key != nil {
-			delta.Add(r.Key, r.Offset, r.Hint(), keyindex.KindOf(&r.Record))
-		}
-		return true
-	})
+	err := log.EachBatch(log.Start(), func(r *partition.Reader) bool { delta.Add(r); return true })
 	if err != nil {
 		return nil, err
 	}
