@@ -50,6 +50,11 @@ func (t *Table) Compact(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if t.opts.Remote == nil {
+			// The roll may have closed the segment on a write that is not yet published, and until
+			// it is, the cleaner would pass over the whole segment.
+			t.awaitGroup()
+		}
 		for err = partition.ErrOvertaken; errors.Is(err, partition.ErrOvertaken); {
 			err = t.clean(ctx, true)
 		}

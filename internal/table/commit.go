@@ -35,6 +35,12 @@ func (t *Table) commitGroup(ctx context.Context, group []*Write) {
 	}
 }
 
+// awaitGroup returns once the group that is being committed, if any, is published.
+func (t *Table) awaitGroup() {
+	t.writeMu.Lock()
+	defer t.writeMu.Unlock()
+}
+
 func (t *Table) tryGroup(ctx context.Context, group []*Write) (accepted []*Write, n int, err error) {
 	if err := t.Closed(); err != nil {
 		return nil, 0, err

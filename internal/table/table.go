@@ -210,8 +210,7 @@ func (t *Table) close(keep bool) error {
 	}
 	t.jobs.Lock()
 	defer t.jobs.Unlock()
-	t.writeMu.Lock()
-	t.writeMu.Unlock() //nolint:staticcheck // Waits out the last group; later ones see that life has ended.
+	t.awaitGroup() // Later ones see that life has ended.
 	if t.state.Load().closed {
 		return nil
 	}
