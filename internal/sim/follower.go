@@ -159,7 +159,9 @@ func (r *run) checkFollower() error {
 func (r *run) inspectFollower(t *tableModel) (seen sighting, err error) {
 	table, err := r.follower.store.Table(t.name, nil)
 	if err == nil {
-		seen, err = r.inspect(table, t)
+		lagging := *t
+		lagging.start = t.ackedStart
+		seen, err = r.inspect(table, &lagging)
 	}
 	if err != nil && !errors.Is(err, ErrViolation) {
 		err = violation("%v", err) // Its own calls never fail, so it has no excuse.

@@ -113,7 +113,8 @@ func (r *run) recovered(t *tableModel) error {
 		return err
 	}
 	t.presence, t.writes = present, t.writes[:seen.writes]
-	t.synced, t.acked, t.start, t.startLimit = seen.writes, seen.writes, seen.start, seen.start
+	t.synced, t.acked = seen.writes, seen.writes
+	t.start, t.startLimit, t.ackedStart = seen.start, seen.start, seen.start
 	return t.holdTo(table.Config())
 }
 

@@ -51,6 +51,8 @@ type tableModel struct {
 
 	// The log starts at start or later, but only trimming or retention can take it up to startLimit.
 	start, startLimit int64
+	// After a failure a follower may lag, but not behind a start that was acknowledged.
+	ackedStart int64
 
 	compacts      bool          // it has had, or may have had, a policy that compacts
 	tombstoneLife time.Duration // the shortest that it has had

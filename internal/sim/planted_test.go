@@ -167,8 +167,9 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			require.NoError(t, err)
 			t.Logf("run %d: %q", seed, verdict(string(report)))
 
-			_, err = simulate(randomPlan(seed))
-			require.NoError(t, err, "that run also fails without the bug")
+			if _, err := simulate(randomPlan(seed)); err != nil {
+				t.Fatalf("run %d also fails without the bug: %s", seed, verdict(err.Error()))
+			}
 		})
 	}
 }

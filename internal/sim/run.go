@@ -206,7 +206,7 @@ func (r *run) settle(t *tableModel) error {
 	}
 	t.acked, t.start = seen.writes, seen.start
 	if !t.troubled {
-		t.startLimit = t.start
+		t.startLimit, t.ackedStart = t.start, t.start
 	}
 	return nil
 }

@@ -78,8 +78,8 @@ func trimBefore(offset int64) tableStep {
 		r.note("trim %s before %d", t.name, offset)
 		t.startLimit = max(t.startLimit, offset)
 		err := table.TrimBefore(r.ctx, offset)
-		if err == nil {
-			t.start = max(t.start, offset)
+		if err == nil && offset > t.start {
+			t.start, t.ackedStart = offset, offset
 		}
 		return err
 	}
