@@ -13,6 +13,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,9 +63,10 @@ type Cluster struct {
 	// patience is how long a step may take: a little under Timeout, so that its error is in time.
 	patience time.Duration
 
-	life   context.Context
-	cancel context.CancelFunc
-	client *kgo.Client
+	life    context.Context
+	cancel  context.CancelFunc
+	client  *kgo.Client
+	closing sync.Once
 
 	unreachedAt atomic.Pointer[time.Time] // when an opening last went on without the cluster
 }
@@ -151,7 +153,7 @@ func (c *Cluster) probe(attempt func(context.Context) error) error {
 // Close implements manager.Cluster.
 func (c *Cluster) Close() {
 	c.cancel()
-	c.client.Close()
+	c.closing.Do(c.client.Close)
 }
 
 func (c *Cluster) String() string { return "the Kafka cluster at " + strings.Join(c.opts.Brokers, ",") }

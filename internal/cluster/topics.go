@@ -77,7 +77,7 @@ func (c *Cluster) Describe(key manifest.Key, meta *partition.Meta, create bool) 
 	case !create || c.opts.Store.ReadOnly:
 		return c.errNoTopic(key.Name)
 	case key.Partition >= c.opts.Partitions:
-		return fmt.Errorf("%w: topic %s would be created without a partition %d; raise Options.Partitions",
+		return fmt.Errorf("%w: topic %s would be created without a partition %d; create it with more, by Options.Partitions or Kafka's tools",
 			errs.ErrInvalid, key.Name, key.Partition)
 	default:
 		if t, err = c.create(key.Name, meta.Settings); err != nil {
