@@ -269,5 +269,9 @@ func (s *subscriber) pause() error {
 		return nil
 	}
 	s.reader.Rest()
-	return engine.Wait(s.ctx, s.seen, due)
+	quiet, err := engine.WaitFor(s.ctx, s.seen, s.prefix, due)
+	if quiet > s.at.at {
+		s.at, s.reader = s.after(quiet), partition.NewReader(quiet)
+	}
+	return err
 }

@@ -5,12 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math/rand/v2"
 	"runtime"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -271,4 +276,47 @@ func TestALoopBodyMayCloseTheStore(t *testing.T) {
 		require.Len(t, errs, 2, name)
 		require.ErrorIs(t, errs[1], store.ErrClosed)
 	}
+}
+
+func TestSubscribersThatSleepThroughOtherKeysMissNoneOfTheirOwn(t *testing.T) {
+	random := rand.New(rand.NewPCG(testutil.Seed(t), 0))
+	_, table, _ := onRealDisk(t, &store.Config{KeepHistory: true, SegmentBytes: 64 << 10, FlushInterval: time.Second}, nil)
+	prefixes := []string{"a", "a", "ab", "abc", "b", "cc", "ddd"}
+	got, want := make([][]int64, len(prefixes)), make([][]int64, len(prefixes))
+	var readers sync.WaitGroup
+	for i, prefix := range prefixes {
+		events := table.Subscribe(background, prefix, store.Newest())
+		readers.Go(func() {
+			for e, err := range events {
+				if !assert.NoError(t, err) || e.Kind == store.KindDelete {
+					return
+				}
+				if e.Kind == store.KindPut {
+					got[i] = append(got[i], e.Offset)
+				}
+			}
+		})
+	}
+	for n := range 5000 {
+		key := make([]byte, 1+random.IntN(3))
+		for i := range key {
+			key[i] = "abcd"[random.IntN(4)]
+		}
+		offset, err := table.Put(background, string(key), nil)
+		require.NoError(t, err)
+		for i, prefix := range prefixes {
+			if strings.HasPrefix(string(key), prefix) {
+				want[i] = append(want[i], offset)
+			}
+		}
+		if n%10 == 0 {
+			time.Sleep(50 * time.Microsecond) // so that they catch up, and sleep
+		}
+	}
+	for _, prefix := range []string{"abc", "b", "cc", "ddd"} {
+		_, err := table.Delete(background, prefix)
+		require.NoError(t, err)
+	}
+	readers.Wait()
+	require.Equal(t, want, got)
 }

@@ -55,13 +55,16 @@ func NewDelta(start, generation int64) *Delta {
 func (d *Delta) Full() bool { return d.entries.len.Load() >= maxDeltaEntries }
 
 // Add notes the records of the batch that r has moved to, whose offsets are above all before them.
-// It returns one above the offset of the last erasure among them, or 0.
-func (d *Delta) Add(r *partition.Reader) (erasureEnd int64) {
+// It shows each key to seeKey, unless that is nil, and returns one above the last erasure, or 0.
+func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64) {
 	d.bytes.Add(r.Batch.Size())
 	group := d.group[:0]
 	for r.NextInBatch() {
 		if r.Key == nil {
 			continue
+		}
+		if seeKey != nil {
+			seeKey(r.Key)
 		}
 		a := addition{r.Key, maphash.Bytes(d.seed, r.Key) >> 32, deltaEntry{offset: r.Offset, hint: r.Hint(), kind: KindOf(&r.Record)}}
 		if a.kind == Erasure {

@@ -8,6 +8,10 @@ import (
 // apply needs stateMu. It adds the batches that r has loaded to a draft: the one way in which
 // replay, commit, follower and replica change the state.
 func (t *Table) apply(draft *State, r *partition.Reader) error {
+	var noteKey func([]byte)
+	if len(t.sleepers.byPrefix) > 0 {
+		noteKey = t.noteKey
+	}
 	for r.NextBatch() {
 		ix := draft.index.Load()
 		if ix.Growing().Full() {
@@ -15,7 +19,7 @@ func (t *Table) apply(draft *State, r *partition.Reader) error {
 			t.reindex(draft, ix)
 		}
 		t.producers.note(r.Batch)
-		if erasureEnd := ix.Growing().Add(r); erasureEnd > 0 {
+		if erasureEnd := ix.Growing().Add(r, noteKey); erasureEnd > 0 {
 			t.erasedAt.CompareAndSwap(0, t.now())
 			draft.ErasureEnd = max(draft.ErasureEnd, erasureEnd)
 		}

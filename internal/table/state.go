@@ -117,6 +117,7 @@ func (t *Table) publish(next *State) {
 		old.Release()
 	}
 	t.waiters.wake()
+	t.sleepers.wake(old, next)
 }
 
 // draft needs stateMu. It returns a copy of the state with the log's latest segments, for the
@@ -187,7 +188,7 @@ func (h *holdings) heal() (*keyindex.Index, error) {
 	t, log := h.table, partition.View{Set: h.Set, End: ix.Snapshot.End}
 	t.opts.Logger.Warn("the key snapshot is damaged; rebuilding it from the log")
 	delta := keyindex.NewDelta(log.Start(), h.Set.Meta.Generation)
-	err := log.EachBatch(log.Start(), func(r *partition.Reader) bool { delta.Add(r); return true })
+	err := log.EachBatch(log.Start(), func(r *partition.Reader) bool { delta.Add(r, nil); return true })
 	if err != nil {
 		return nil, err
 	}

@@ -76,11 +76,12 @@ type Table struct {
 	sink      Sink
 	producers producers
 
-	stateMu sync.Mutex // held to apply records and to publish, never across a sync
-	state   atomic.Pointer[State]
-	applier partition.Reader
-	waiters waiters
-	follow  followState
+	stateMu  sync.Mutex // held to apply records and to publish, never across a sync
+	state    atomic.Pointer[State]
+	applier  partition.Reader
+	waiters  waiters
+	sleepers sleepers
+	follow   followState
 
 	withheld atomic.Bool // a replica's state stays as it is, whatever its log gets
 
