@@ -101,7 +101,10 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 			if g.starved && g.size == 0 {
 				_ = c.makeRoom(ctx) // for the next fetch; the end of ctx shows at the next read
 			}
-			return c.send(ctx, c.encodeFetch(r, 0, f.topics)...)
+			if err = c.send(ctx, c.encodeFetch(r, 0, f.topics)...); err == nil {
+				f.each(func(_ string, p *fetchPartition) { c.checkAhead(p) })
+			}
+			return err
 		}
 		seen := map[*table.Table]*table.State{}
 		f.each(func(_ string, p *fetchPartition) {

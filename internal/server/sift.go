@@ -1,6 +1,8 @@
 package server
 
 import (
+	"bytes"
+
 	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/table"
 )
@@ -17,6 +19,15 @@ func visible(state *table.State, r *batch.Record) (bool, error) {
 	return !erased, err
 }
 
+// reservedMark is in every reserved key and header. It lacks the prefix's zero byte, at which a
+// search would stop several times in each record.
+var reservedMark = []byte(batch.ReservedPrefix[1:])
+
+// plainlyVisible reports, without decoding b, that it has nothing to hide. False proves nothing.
+func plainlyVisible(state *table.State, b batch.Batch) bool {
+	return b.Codec() == batch.None && b.BaseOffset() >= state.Start() && !state.ErasurePending() && !bytes.Contains(b, reservedMark)
+}
+
 // sifter takes out of batches what clients may not see.
 type sifter struct {
 	run     []byte
@@ -30,6 +41,9 @@ type sifter struct {
 func (s *sifter) sift(state *table.State, b batch.Batch) (shown batch.Batch, same bool, err error) {
 	if state.Set.Hidden(b) {
 		return nil, false, nil
+	}
+	if plainlyVisible(state, b) {
+		return b, true, nil
 	}
 	it := &s.records
 	for it.Reset(b); it.Next(); {
