@@ -82,10 +82,10 @@ func (c *conn) serve(ctx context.Context) {
 
 func (c *conn) serveOne(ctx context.Context) error {
 	defer c.keep(0)
-	if err := c.expect(ctx, 1, c.limits.idle); err != nil {
+	if err := c.expect(ctx, 1, time.Now().Add(c.limits.idle)); err != nil {
 		return err
 	}
-	r, err := c.receive(ctx)
+	r, err := c.receive(ctx, time.Now().Add(c.limits.transfer))
 	if errors.Is(err, os.ErrDeadlineExceeded) && ctx.Err() == nil {
 		return fmt.Errorf("%w: it was not whole after %v", errBadRequest, c.limits.transfer)
 	} else if err != nil {
@@ -95,11 +95,11 @@ func (c *conn) serveOne(ctx context.Context) error {
 }
 
 // expect waits until n bytes are buffered.
-func (c *conn) expect(ctx context.Context, n int, patience time.Duration) error {
+func (c *conn) expect(ctx context.Context, n int, deadline time.Time) error {
 	if c.in.Buffered() >= n {
 		return ctx.Err()
 	}
-	if err := c.allowRead(ctx, patience); err != nil {
+	if err := c.allowRead(ctx, deadline); err != nil {
 		return err
 	}
 	_, err := c.in.Peek(n)
@@ -107,16 +107,16 @@ func (c *conn) expect(ctx context.Context, n int, patience time.Duration) error 
 }
 
 // allowRead looks at ctx last, as the new deadline may have replaced the one that its end set.
-func (c *conn) allowRead(ctx context.Context, patience time.Duration) error {
-	if err := c.socket.SetReadDeadline(time.Now().Add(patience)); err != nil {
+func (c *conn) allowRead(ctx context.Context, deadline time.Time) error {
+	if err := c.socket.SetReadDeadline(deadline); err != nil {
 		return err
 	}
 	return ctx.Err()
 }
 
 // receive returns the next request, which is valid until the connection is read again.
-func (c *conn) receive(ctx context.Context) (request, error) {
-	if err := c.expect(ctx, sizeBytes, c.limits.transfer); err != nil {
+func (c *conn) receive(ctx context.Context, deadline time.Time) (request, error) {
+	if err := c.expect(ctx, sizeBytes, deadline); err != nil {
 		return request{}, err
 	}
 	head, _ := c.in.Peek(sizeBytes)
@@ -127,7 +127,7 @@ func (c *conn) receive(ctx context.Context) (request, error) {
 	if size < headerBytes || size > maxProduceBytes {
 		return request{}, fmt.Errorf("%w: it claims %d bytes, and the limit is %d; is this a Kafka client?", errBadRequest, size, maxProduceBytes)
 	}
-	if err := c.expect(ctx, sizeBytes+headerBytes, c.limits.transfer); err != nil {
+	if err := c.expect(ctx, sizeBytes+headerBytes, deadline); err != nil {
 		return request{}, err
 	}
 	head, _ = c.in.Peek(sizeBytes + headerBytes)
@@ -138,7 +138,7 @@ func (c *conn) receive(ctx context.Context) (request, error) {
 	if r.key != kmsg.Produce && size > maxRequestBytes {
 		return r, fmt.Errorf("%w: a %s request of %d bytes is over the limit of %d", errBadRequest, r.key.Name(), size, maxRequestBytes)
 	}
-	frame, err := c.readFrame(ctx, int(sizeBytes+size), r.api.memory(size))
+	frame, err := c.readFrame(ctx, int(sizeBytes+size), r.api.memory(size), deadline)
 	if err != nil {
 		return r, err
 	}
@@ -147,12 +147,12 @@ func (c *conn) receive(ctx context.Context) (request, error) {
 
 // readFrame reserves memory only once the frame is whole or the connection's own buffer is full, so
 // a mere claim costs nothing.
-func (c *conn) readFrame(ctx context.Context, size int, memory int64) ([]byte, error) {
-	if err := c.expect(ctx, min(size, bufferBytes), c.limits.transfer); err != nil {
+func (c *conn) readFrame(ctx context.Context, size int, memory int64, deadline time.Time) ([]byte, error) {
+	if err := c.expect(ctx, min(size, bufferBytes), deadline); err != nil {
 		return nil, err
 	}
 	if memory > bufferBytes {
-		if err := c.reserve(ctx, memory); err != nil {
+		if err := c.reserve(ctx, memory, deadline); err != nil {
 			return nil, err
 		}
 	}
@@ -161,7 +161,7 @@ func (c *conn) readFrame(ctx context.Context, size int, memory int64) ([]byte, e
 		_, err := c.in.Discard(size)
 		return frame, err
 	}
-	if err := c.allowRead(ctx, c.limits.transfer); err != nil {
+	if err := c.allowRead(ctx, deadline); err != nil {
 		return nil, err
 	}
 	frame := make([]byte, size)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -84,6 +85,37 @@ func changeAtRandom(t *testing.T, random *rand.Rand, table *store.Table) {
 				moveCursor(table, b)
 			}
 		})
+	}
+}
+
+func TestConsumerMirrorsATableThatIsWrittenAndCleanedMeanwhile(t *testing.T) {
+	const batches, keys = 300, 40
+	n := startNode(t)
+	table := n.table("t", &store.Config{SegmentBytes: 256 << 10, FlushInterval: time.Hour})
+	producer, consumer, want := n.dial(), n.dial(), map[string]string{}
+	var frames [][]byte
+	for i := range batches {
+		key, value := fmt.Sprint(i*i%keys), fmt.Sprintf("%010000d", i)
+		frames, want[key] = append(frames, frameOf(produceOf("t", batchOf(batch.None, record(key, value))))), value
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { assert.NoError(t, pump(producer, frames, batches, 5)) })
+	running.Go(func() {
+		for table.Stats().EndOffset < batches && assert.NoError(t, table.Compact(t.Context())) {
+			time.Sleep(time.Millisecond)
+		}
+	})
+	for range 3 {
+		got := map[string]string{}
+		for from := int64(0); from < batches; {
+			var records []*kgo.Record
+			records, from = recordsIn(t, consumer.fetch(waiting(fetchOf("t", from, 100<<10))), from)
+			for _, r := range records {
+				got[string(r.Key)] = string(r.Value)
+			}
+		}
+		assert.Equal(t, want, got)
 	}
 }
 

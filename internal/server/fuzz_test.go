@@ -89,6 +89,8 @@ func FuzzRequests(f *testing.F) {
 		table, err := (*store.Store)(m).Table("t", nil)
 		require.NoError(t, err)
 		apply(t, table, func(b *store.Batch) { b.Put("a", nil); b.Put("b", nil); moveCursor(table, b) })
+		put(t, table, "c", "")
+		require.NoError(t, m.Opened()[0].Log().Roll())
 		apply(t, table, func(b *store.Batch) { b.Erase("a") })
 
 		var log syncBuffer

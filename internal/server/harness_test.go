@@ -56,6 +56,7 @@ func startSimulated(tb testing.TB, disk *simfs.Disk) *node {
 }
 
 func openSimulated(tb testing.TB, disk *simfs.Disk) *manager.Manager {
+	disk.ActLikeWindows() // or each active segment's mapping would be allocated in full
 	env := disk.Start().Env()
 	env.Clock = vfs.System().Clock
 	m, err := manager.Open("/store", manager.Options{Env: env, Manual: true})

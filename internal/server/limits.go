@@ -74,11 +74,8 @@ func (c *conn) keep(n int64) {
 }
 
 // reserve is take that waits. The connection must hold nothing, or two could wait for each other.
-func (c *conn) reserve(ctx context.Context, n int64) error {
-	if c.take(n) {
-		return nil
-	}
-	for deadline := time.Now().Add(c.limits.transfer); !c.take(n); {
+func (c *conn) reserve(ctx context.Context, n int64, deadline time.Time) error {
+	for !c.take(n) {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%w: no memory came free for it in %v", errBadRequest, c.limits.transfer)
 		}
