@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -147,31 +146,53 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	},
 }
 
-var failedSeed = regexp.MustCompile(`replay this run with FOLDLOG_SEED=(\d+)`)
+// hunters are the tests that look for the planted bugs, the quickest first.
+var hunters = []string{
+	"^TestExpiredTombstoneMisleads",
+	"^TestCrashAtEveryFileOperation/^projection/windows=true",
+	"^TestRandomRuns$",
+}
+
+var seedOfRun = regexp.MustCompile(`replay this run with FOLDLOG_SEED=(\d+)`)
 
 // Each bug is compiled into a copy of these tests through an overlay, which changes no source file.
 func TestPlantedBugsAreCaught(t *testing.T) {
 	if os.Getenv("FOLDLOG_SIM_PLANT") == "" {
 		t.Skip("set FOLDLOG_SIM_PLANT=1 to compile a faulty engine for each bug")
 	}
+	sound, err := os.Executable()
+	require.NoError(t, err)
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
+			faulty := filepath.Join(t.TempDir(), "faulty.exe")
 			overlay := writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
-			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "^TestRandomRuns$", ".")
-			cmd.Env = append(os.Environ(), "FOLDLOG_SIM_TIME=5m", "FOLDLOG_SEED=1")
-			report, err := cmd.CombinedOutput()
-			require.Error(t, err, "the bug went unnoticed")
-			found := failedSeed.FindSubmatch(report)
-			require.NotNil(t, found, "%s", report)
-			seed, err := strconv.ParseUint(string(found[1]), 10, 64)
-			require.NoError(t, err)
-			t.Logf("run %d: %q", seed, verdict(string(report)))
-
-			if _, err := simulate(randomPlan(seed)); err != nil {
-				t.Fatalf("run %d also fails without the bug: %s", seed, verdict(err.Error()))
+			out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", faulty, ".").CombinedOutput()
+			require.NoError(t, err, "%s", out)
+			for _, hunter := range hunters {
+				report, failed := hunt(faulty, hunter, "1", "5m")
+				if !failed {
+					continue
+				}
+				require.Contains(t, report, ErrViolation.Error())
+				seed := "1"
+				if found := seedOfRun.FindStringSubmatch(report); found != nil {
+					seed = found[1]
+				}
+				t.Logf("%s, seed %s: %q", hunter, seed, verdict(report))
+				_, failed = hunt(sound, hunter, seed, "0s")
+				require.False(t, failed, "that run also fails without the bug")
+				return
 			}
+			t.Fatal("the bug went unnoticed")
 		})
 	}
+}
+
+func hunt(binary, tests, seed, duration string) (report string, failed bool) {
+	cmd := exec.Command(binary, "-test.run", tests)
+	cmd.Env = append(os.Environ(), "FOLDLOG_SEED="+seed, "FOLDLOG_SIM_TIME="+duration)
+	out, err := cmd.CombinedOutput()
+	return string(out), err != nil
 }
 
 func writeOverlay(t *testing.T, path, right, wrong string) string {

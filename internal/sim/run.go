@@ -120,6 +120,9 @@ func (r *run) live(timeline func() error) (err error) {
 		} else {
 			r.abandon()
 		}
+		if err != nil && !errors.Is(err, ErrViolation) {
+			err = violation("a check cannot read: %v", err)
+		}
 		if err != nil {
 			err = fmt.Errorf("%s\n%w", strings.Join(r.trace[max(len(r.trace)-traceShown, 0):], "\n"), err)
 		}

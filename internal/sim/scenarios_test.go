@@ -95,6 +95,18 @@ func TestDeletedKeyStaysDeletedWhereverACleaningOfManyRoundsStops(t *testing.T) 
 	require.Greater(t, len(swaps), 3, "the map should be too small for one round")
 }
 
+func TestExpiredTombstoneMisleadsNoSnapshotAndNoMirror(t *testing.T) {
+	steps := slices.Concat(
+		[]step{create(one, small)}, onOne(put("c", 10), follow, follow, follow, snapshot), []step{keepCaches, closeStore},
+		onOne(remove("c", false), put("d", 10), compact), []step{passTime(time.Second)},
+		onOne(compact, follow, follow, follow), []step{spoilCaches},
+	)
+	seed := testutil.Seed(t)
+	for i := range uint64(30) {
+		mustSimulate(t, plan{seed: seed + i, script: steps})
+	}
+}
+
 func TestAcknowledgedWriteSurvivesTheLossOfAllThatIsUnsynced(t *testing.T) {
 	b := openBench(t, simfs.New(1), &small)
 	var written []string
