@@ -13,7 +13,8 @@ import (
 //
 // A ReadOnly store cannot pause the process that writes, so it waits for a moment in which at most
 // one table changes. If a minute brings none, that is ErrConflict. Of a Kafka broker's directory it
-// makes a writable store of the committed records, whose tables keep history and expire nothing.
+// makes a writable store of the committed records, each partition as of a moment of its own, whose
+// tables keep history and expire nothing.
 func (s *Store) Backup(ctx context.Context, dir string) error {
 	_, err := backup.Run(ctx, s.manager(), dir, nil)
 	return err

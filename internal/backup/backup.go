@@ -33,12 +33,8 @@ func Run(ctx context.Context, m *manager.Manager, dir string, progress func(done
 	if err != nil {
 		return Result{}, err
 	}
-	b := &backup{env: m.Options().Env, dir: dir, progress: progress}
+	b := &backup{env: m.Options().Env, dir: dir, fromBroker: m.IsBroker(), progress: progress}
 	if err := errors.Join(ctx.Err(), b.checkEmpty()); err != nil {
-		return Result{}, err
-	}
-	_, err = b.env.FS.Stat(filepath.Join(m.Dir(), manifest.File))
-	if b.fromBroker = errors.Is(err, fs.ErrNotExist); err != nil && !b.fromBroker {
 		return Result{}, err
 	}
 	c, err := takeCut(ctx, m)
@@ -128,7 +124,7 @@ func (b *backup) claim() (io.Closer, error) {
 	return lock, nil
 }
 
-// copyAll adds to mf each table whose directory it makes.
+// copyAll adds to mf each table before it makes its directory.
 func (b *backup) copyAll(ctx context.Context, c cut, mf *manifest.Manifest) error {
 	if err := manifest.Write(b.env.FS, b.dir, &manifest.Manifest{Unfinished: true}); err != nil {
 		return err
@@ -139,11 +135,11 @@ func (b *backup) copyAll(ctx context.Context, c cut, mf *manifest.Manifest) erro
 	for _, p := range c {
 		log := p.state.Log()
 		entry := manifest.Entry{Key: p.entry.Key, ID: log.Meta.ID}
+		mf.Tables = append(mf.Tables, entry)
 		// The name is taken only where letter case does not count, and that must be an error.
 		if err := b.env.FS.Mkdir(entry.Dir(b.dir)); err != nil {
 			return err
 		}
-		mf.Tables = append(mf.Tables, entry)
 		if err := b.copyLog(ctx, log, entry.Dir(b.dir)); err != nil {
 			return err
 		}
@@ -169,7 +165,7 @@ func (b *backup) discard(mf *manifest.Manifest, lock io.Closer) {
 		err = errors.Join(err, vfs.RemoveDir(fsys, entry.Dir(b.dir)))
 	}
 	err = errors.Join(err, lock.Close())
-	for _, name := range []string{manager.LockFile, manager.OwnerFile} {
+	for _, name := range []string{manager.LockFile, manager.OwnerFile, manifest.File + vfs.TempSuffix} {
 		err = errors.Join(err, vfs.Discard(fsys, filepath.Join(b.dir, name)))
 	}
 	if err == nil && fsys.SyncDir(b.dir) == nil {

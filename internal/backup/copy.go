@@ -3,9 +3,11 @@ package backup
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/foldlog/foldlog/internal/batch"
+	"github.com/foldlog/foldlog/internal/errs"
 	"github.com/foldlog/foldlog/internal/partition"
 	"github.com/foldlog/foldlog/internal/segment"
 	"github.com/foldlog/foldlog/internal/settings"
@@ -23,6 +25,9 @@ type logCopy struct {
 }
 
 func (b *backup) copyLog(ctx context.Context, log partition.View, dir string) error {
+	if log.Meta.Replica.Fill != partition.Whole {
+		return fmt.Errorf("%w: the replica in %s is catching up, and holds no state that its topic had; try again later", errs.ErrConflict, log.Dir)
+	}
 	c := &logCopy{backup: b, dir: dir, meta: b.metaFor(log)}
 	defer func() {
 		if c.out != nil {

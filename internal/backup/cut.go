@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,15 +41,19 @@ func (c cut) release() {
 
 // takeCut pins the store's tables. It starts over if one is made or dropped meanwhile.
 func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
-	entries, err := m.Entries()
+	entries, err := listAll(ctx, m)
 	if err != nil {
 		return nil, err
 	}
 	for mayGoOn := patient(ctx, m); ; {
 		c, err := openAll(ctx, m, entries)
-		if err == nil && m.Options().ReadOnly && !m.IsBroker() && !slices.ContainsFunc(c, isReplica) {
+		switch {
+		case err != nil:
+		case m.IsBroker(): // Kafka orders nothing across partitions, and a busy broker never rests.
+			err = c.renew()
+		case slices.ContainsFunc(c, follows):
 			err = c.settle(mayGoOn)
-		} else if err == nil {
+		default:
 			err = c.pause()
 		}
 		after, listErr := m.Entries()
@@ -68,7 +73,24 @@ func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
 	}
 }
 
-func isReplica(p *pin) bool { return p.table.Remote() != nil }
+func follows(p *pin) bool { return p.table.Log() == nil }
+
+// listAll lists the store's tables. A replica first fetches the topics that it does not yet follow.
+func listAll(ctx context.Context, m *manager.Manager) ([]manifest.Entry, error) {
+	if m.Options().Cluster == nil {
+		return m.Entries()
+	}
+	keys, err := m.Keys()
+	for _, key := range keys {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			_, err = m.Existing(key)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m.Entries()
+}
 
 // patient returns a function that says why to give up, if it is time to. The wait starts at its
 // first call, so opening the tables does not count.
@@ -120,10 +142,8 @@ func (c cut) pause() (err error) {
 // after it. So one table may be as busy as it likes. The busiest are looked at first, which keeps
 // the time for which they must stand still short, however many quiet ones there are.
 func (c cut) settle(mayGoOn func() error) error {
-	for _, p := range c {
-		if _, err := p.renew(); err != nil {
-			return err
-		}
+	if err := c.renew(); err != nil {
+		return err
 	}
 	order := slices.Clone(c)
 	slices.Reverse(order)
@@ -135,6 +155,15 @@ func (c cut) settle(mayGoOn func() error) error {
 			order[0], i, err = p, 0, mayGoOn()
 		}
 		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c cut) renew() error {
+	for _, p := range c {
+		if _, err := p.renew(); err != nil {
 			return err
 		}
 	}
