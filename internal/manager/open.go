@@ -68,7 +68,7 @@ func (m *Manager) explainMissingManifest() error {
 		switch {
 		case err != nil:
 			return err
-		case slices.Contains(files, partition.MetaFile):
+		case slices.Contains(files, partition.MetaFile), slices.Contains(files, partition.PointFile):
 			return lost
 		case slices.ContainsFunc(files, isSegmentFile):
 			verdict = errBroker
