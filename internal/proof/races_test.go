@@ -140,3 +140,20 @@ func TestWriteCannotTakeTheRoomThatTheReserveLends(t *testing.T) {
 	})
 	require.NoError(t, configured.Configure(store.Config{SegmentAge: time.Hour}))
 }
+
+func TestFollowerThatIsClosingTakesNoDroppedTableForDamage(t *testing.T) {
+	disk := simfs.New(1)
+	writer, process := openSimulated(t, disk.Start(), false), disk.Start()
+	openTable(t, writer, "t", nil)
+	follower := openSimulated(t, process, true)
+	followed := openTable(t, follower, "t", nil)
+	require.NoError(t, writer.Drop("t"))
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	aheadOf(process, simfs.OpOpen, func() {
+		closing.Go(func() { assert.NoError(t, follower.Close()) })
+		require.Eventually(t, func() bool { return (*engine.Table)(followed).Closed() != nil }, patience, time.Millisecond)
+	})
+	_, err := followed.Get("k")
+	require.ErrorIs(t, err, store.ErrClosed)
+}

@@ -37,7 +37,11 @@ func (t *Table) Refresh() error {
 	err := t.refresh()
 	gone := t.follow.gone
 	t.stateMu.Unlock()
-	if err != nil && t.Closed() == nil && gone != nil && gone() {
+	// Another reader may have found the table dropped meanwhile, and begun to close it.
+	if err != nil && t.Closed() != nil {
+		return t.Closed()
+	}
+	if err != nil && gone != nil && gone() {
 		_ = t.Close() // A follower has nothing to lose.
 		return t.Closed()
 	}
