@@ -122,6 +122,14 @@ func (s *Snapshot) check(block int64) bool {
 	return true
 }
 
+// Recheck has each block checked again when it is next used. It needs no hold, and does nothing to
+// a nil Snapshot.
+func (s *Snapshot) Recheck() {
+	for i := 0; s != nil && i < len(s.checked); i++ {
+		s.checked[i].Store(0)
+	}
+}
+
 // Verify checks every block.
 func (s *Snapshot) Verify() error {
 	return Guard(func() error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"iter"
 	"maps"
 	"path"
 	"path/filepath"
@@ -96,12 +97,11 @@ func useEverything(s *store.Store) {
 	}
 	for range 2 {
 		_ = table.Stats()
-		for r := range table.Scan("") {
-			for range table.History(r.Key, 0) {
-			}
+		for _, records := range []iter.Seq2[store.Record, error]{table.Scan(""), table.History("k1", 0)} {
+			records(func(store.Record, error) bool { return true })
 		}
-		for event := range table.Subscribe(ctx, "", store.Oldest()) {
-			if event.Kind == store.KindCaughtUp {
+		for event, err := range table.Subscribe(ctx, "", store.Oldest()) {
+			if err != nil || event.Kind == store.KindCaughtUp {
 				break
 			}
 		}

@@ -114,6 +114,9 @@ func (m *Manager) startJobs() {
 // their deadlines hold all the same, and wakes every job. A read-only store catches up instead,
 // which lets go of the files that the writer has deleted.
 func (m *Manager) Check() {
+	for _, t := range m.Opened() {
+		t.Recheck()
+	}
 	if m.opts.ReadOnly {
 		for _, t := range m.Opened() {
 			_ = t.Refresh()

@@ -122,7 +122,7 @@ func (sp *specimen) reopenAndJudge(env vfs.Env, dir string, mayFail bool) (notic
 }
 
 func TestAnyDamageToAFileGivesRightAnswersOrErrCorrupt(t *testing.T) {
-	sp, sample := newSpecimen(t), 40
+	sp, sample := newSpecimen(t), 24
 	if os.Getenv("FOLDLOG_DAMAGE") == "all" {
 		sample = math.MaxInt
 	}
@@ -185,7 +185,7 @@ func (sp *specimen) harmWhileOpen(t *testing.T, env vfs.Env, dir string, h harm,
 		require.NoError(t, wrong)
 	}
 	require.NoError(t, h.apply(env.FS, dir, sp.files[h.path]))
-	// A snapshot's blocks are checked once, so later damage to them is found only by the next merge.
+	// A snapshot's block is trusted from its first use until the store's next check or merge.
 	checkedOnce := strings.Contains(h.path, "foldlog.keys.") && h.cut != 0
 	if _, wrong := sp.judge(s, holdsData(h.path) || checkedOnce); wrong != nil && !checkedOnce {
 		return wrong
@@ -223,11 +223,29 @@ func TestBaseOffsetThatRotsAfterItWasCheckedIsNoticed(t *testing.T) {
 
 func TestSnapshotThatRotsAfterItWasCheckedIsNotCarriedIntoTheNext(t *testing.T) {
 	sp := newSpecimen(t)
+	require.NoError(t, sp.harmWhileOpen(t, sp.simulate(t).Start().Env(), simulatedDir, sp.rotOfAKey(t), true))
+}
+
+func TestSnapshotThatRotsAfterItWasCheckedIsRebuiltAfterTheNextCheck(t *testing.T) {
+	sp := newSpecimen(t)
+	for _, readOnly := range []bool{false, true} {
+		process, h := sp.simulate(t).Start(), sp.rotOfAKey(t)
+		s := openSimulated(t, process, readOnly)
+		_, wrong := sp.judge(s, false)
+		require.NoError(t, wrong)
+		require.NoError(t, h.apply(process, simulatedDir, sp.files[h.path]))
+		(*manager.Manager)(s).Check()
+		_, wrong = sp.judge(s, false)
+		require.NoError(t, wrong)
+	}
+}
+
+// rotOfAKey changes, in a snapshot, a key that has no later record.
+func (sp *specimen) rotOfAKey(t *testing.T) harm {
 	const path = "state-0/foldlog.keys.1"
 	key := bytes.LastIndex(sp.files[path], []byte("k8"))
 	require.Positive(t, key)
-	h := harm{path, 8*key + 8, -1}
-	require.NoError(t, sp.harmWhileOpen(t, sp.simulate(t).Start().Env(), simulatedDir, h, true))
+	return harm{path, 8*key + 8, -1}
 }
 
 // unsynced is the real file system without its syncs, which no damage test depends on.

@@ -53,6 +53,10 @@ func (t *Table) Snapshot(force bool) error {
 	})
 }
 
+// Recheck is the step that ends the trust in the snapshot's checked blocks. One that has lain
+// unused may have left the page cache, and may come back from the disk altered.
+func (t *Table) Recheck() { t.state.Load().snapshot.Recheck() }
+
 // snapshot saves the index as of now, unless the last snapshot has it all.
 func (t *Table) snapshot(ctx context.Context) error {
 	t.snapshotMu.Lock()
