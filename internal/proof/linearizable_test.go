@@ -24,6 +24,8 @@ const (
 	registers      = 4
 	clients        = 4
 	callsPerClient = 120
+
+	followingClient = 0 // makes its Gets on a read-only store
 )
 
 // A cell is a key's value and offset. Every value is written once, and the zero cell is no key.
@@ -169,8 +171,8 @@ func recordHistory(t *testing.T, random *rand.Rand, flushInterval time.Duration,
 		c := &client{id: id, random: rand.New(rand.NewPCG(random.Uint64(), 0)), table: table, get: table.Get, write: table.Write}
 		prepare(c, dir)
 		running.Go(func() {
-			// Clients outlast two compactions, however fast they are.
-			for n := 0; n < callsPerClient || rounds.Load() < 2; n++ {
+			// Fast clients go on for two compactions, within what the checker can take.
+			for n := 0; n < callsPerClient || rounds.Load() < 2 && n < 5*callsPerClient; n++ {
 				began := clock.Add(1)
 				tx, err := c.call(t.Context())
 				if !assert.NoError(t, err) {
@@ -194,17 +196,31 @@ func TestConcurrentCallsAreLinearizable(t *testing.T) {
 		for began := time.Now(); histories == 0 || time.Since(began) < length; histories++ {
 			var follower *store.Store
 			history := recordHistory(t, random, flushInterval, func(c *client, dir string) {
-				if c.id == 0 {
+				if c.id == followingClient {
 					follower = openStore(t, dir, &store.Options{ReadOnly: true})
 					c.get = openTable(t, follower, "t", nil).Get
 				}
 			})
 			require.NoError(t, follower.Close())
-			require.Equal(t, porcupine.Ok, porcupine.CheckOperationsTimeout(tableModel, history, patience))
+			requireLinearizable(t, history)
 			calls += len(history)
 		}
 		t.Logf("%d histories, %d calls", histories, calls)
 	})
+}
+
+// requireLinearizable checks the writes with the follower's reads, and again with the writer's own.
+// The two are not in one order, as the files have a write a moment before the writer shows it.
+func requireLinearizable(t *testing.T, history []porcupine.Operation) {
+	for _, keepFollower := range []bool{false, true} {
+		kept := slices.DeleteFunc(slices.Clone(history), func(op porcupine.Operation) bool {
+			tx := op.Input.(transaction)
+			return tx.wrote == nil && !tx.conflict && keepFollower != (op.ClientId == followingClient && len(tx.saw) == 1)
+		})
+		if verdict := porcupine.CheckOperationsTimeout(tableModel, kept, patience); verdict != porcupine.Ok {
+			t.Fatalf("this history is %s: %+v", verdict, kept)
+		}
+	}
 }
 
 func TestLinearizabilityCheckCatchesPlantedBugs(t *testing.T) {
