@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"syscall"
 )
@@ -34,6 +35,9 @@ func runKafka(dir string) (table string, err error) {
 	}
 	if *logRecords <= 0 || *logRecords%requestRecords != 0 {
 		return "", fmt.Errorf("-records must be a positive multiple of %d", requestRecords)
+	}
+	if dir, err = filepath.Abs(dir); err != nil { // The compiler runs elsewhere.
+		return "", err
 	}
 	// An interrupted run still stops its servers and removes its gigabytes.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
