@@ -38,7 +38,7 @@ func (a *app) eachTopic(ctx context.Context, s *store.Store, fn func(*topic) err
 	if a.partition.given {
 		return usagef("--partition needs a TABLE")
 	}
-	tables, err := s.Tables()
+	tables, err := a.cluster.heldTables(s)
 	if err != nil {
 		return err
 	}

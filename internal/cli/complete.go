@@ -24,6 +24,9 @@ func (a *app) completeArguments(cmd *cobra.Command, args []string, typed string)
 	if len(names) == 0 || len(args) >= len(names) && !strings.Contains(cmd.Use, "...") {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
+	if a.cluster.used() {
+		return nil, cobra.ShellCompDirectiveDefault // A key press must not wait for a cluster, or fetch a topic.
+	}
 	var choices []string
 	directive := cobra.ShellCompDirectiveNoFileComp
 	switch strings.Trim(names[min(len(args), len(names)-1)], "[].") {

@@ -78,6 +78,7 @@ func (a *app) importFile(ctx context.Context, table, path string, opts importOpt
 	defer source.Close()
 
 	limits := newLimits(cfg)
+	limits.onCluster = a.cluster.used()
 	bar := a.startProgress("checking", source.Size())
 	opts.Accept, opts.MaxRowBytes = limits.check, maxRowBytes(limits, len(opts.Keys) > 0)
 	opts.Progress = bar.set

@@ -18,6 +18,7 @@ type limits struct {
 	batchBytes int64
 	setting    string // the one that sets batchBytes
 	retention  time.Duration
+	onCluster  bool
 	now        time.Time
 	codec      batch.Codec
 	builder    batch.Builder
@@ -69,6 +70,8 @@ func (l *limits) checkTime(t time.Time) error {
 		return nil
 	case t.After(l.now.Add(batch.MaxLead)):
 		return fmt.Errorf("the time %s is more than an hour in the future", t.UTC().Format(recordline.TimeLayout))
+	case l.onCluster && t.UnixMilli() < 0:
+		return fmt.Errorf("the time %s is before 1970, which Kafka does not take", t.UTC().Format(recordline.TimeLayout))
 	case l.retention > 0 && settings.Older(t.UnixMilli(), l.now.UnixMilli(), l.retention):
 		return fmt.Errorf("the time %s is already past the table's retention.ms (%s)",
 			t.UTC().Format(recordline.TimeLayout), age(l.retention))

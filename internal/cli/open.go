@@ -23,9 +23,13 @@ const (
 )
 
 // openStore is the one place where a command opens the store. Unless reading, it creates it.
-func (a *app) openStore(_ context.Context, mode access) (*store.Store, error) {
+func (a *app) openStore(ctx context.Context, mode access) (*store.Store, error) {
 	logger := hclog.New(&hclog.LoggerOptions{Name: "foldlog", Level: hclog.Warn, Output: a.stderr, DisableTime: true})
-	return store.Open(a.dir, &store.Options{ReadOnly: mode == reading, Logger: logger})
+	opts := store.Options{ReadOnly: mode == reading, Logger: logger}
+	if a.cluster.used() {
+		return a.cluster.open(ctx, a.dir, opts)
+	}
+	return store.Open(a.dir, &opts)
 }
 
 // withStore calls fn with the open store, and closes it.
@@ -92,6 +96,9 @@ func (a *app) checkName(name string) error {
 }
 
 func (a *app) errNoTable(name string) error {
+	if a.cluster.used() {
+		return fmt.Errorf("%w: there is no topic %q on the cluster; check its name and --brokers", store.ErrNotFound, name)
+	}
 	return fmt.Errorf("%w: there is no table %q in %s; 'foldlog stat' lists the tables", store.ErrNotFound, name, a.dir)
 }
 

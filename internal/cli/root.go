@@ -20,6 +20,7 @@ type app struct {
 	*console
 	dir       string
 	partition optionalInt
+	cluster   clusterFlags
 }
 
 // Main runs the command line of this process and returns its exit status.
@@ -68,6 +69,7 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage,
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.dir, "dir", "d", cmp.Or(os.Getenv("FOLDLOG_DIR"), "foldlog-data"), "`DIR` of the store; also $FOLDLOG_DIR")
 	flags.BoolVar(&a.json, "json", false, "print JSON, one object a line, even on a terminal")
+	a.cluster.addTo(root)
 	_ = root.MarkPersistentFlagDirname("dir") // fails only for a flag that does not exist
 
 	a.addGroup(root, recordsGroup, "Records:",
@@ -76,8 +78,7 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage,
 	)
 	a.addGroup(root, tablesGroup, "Tables and the store:",
 		a.statCommand(), a.configCommand(), a.compactCommand(), a.trimCommand(), a.dropCommand(),
-		a.dumpCommand(),
-		a.serveCommand(),
+		a.backupCommand(), a.verifyCommand(), a.repairCommand(), a.dumpCommand(), a.serveCommand(),
 	)
 	return root
 }

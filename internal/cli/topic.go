@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/foldlog/foldlog/internal/recordline"
 	"github.com/foldlog/foldlog/store"
+	"github.com/foldlog/foldlog/store/kafka"
 )
 
 // A topic is the partitions of a table that a command covers: all, or the one of --partition.
@@ -72,10 +71,7 @@ const kraftLog = "__cluster_metadata"
 // place is the one place that chooses the partition to which a key is written: the same as Kafka's
 // Java producer would. It returns an index into t.parts.
 func (t *topic) place(key string) int {
-	if len(t.parts) == 1 {
-		return 0
-	}
-	return kgo.StickyKeyPartitioner(nil).ForTopic(t.name).Partition(&kgo.Record{Key: []byte(key)}, len(t.parts))
+	return kafka.PartitionOf(key, len(t.parts))
 }
 
 // requireOne refuses what, which involves an offset, where offsets of several partitions are in play.

@@ -43,6 +43,9 @@ func (a *app) trim(ctx context.Context, table string, offset int64, yes bool) er
 	}
 	return a.withTopic(ctx, maintaining, table, func(t *topic) error {
 		p := t.parts[0]
+		if err := a.cluster.claimIfAllowed(ctx, p.Table); err != nil {
+			return err
+		}
 		if err := p.TrimBefore(ctx, offset); err != nil {
 			return err
 		}

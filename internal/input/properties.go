@@ -3,9 +3,12 @@ package input
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/magiconair/properties"
@@ -20,7 +23,8 @@ type Property struct {
 
 // ReadProperties reads a Java properties file of up to 1 MiB, in any encoding that an import takes.
 // Each name comes once, in file order, with its last value. Space around a value and a pair of
-// quotes around all of it are dropped, and ${…} is not expanded.
+// quotes around all of it are dropped, and ${…} is not expanded. It also takes a JSON object of
+// strings, which is how the command prints settings.
 func ReadProperties(path string) ([]Property, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -50,6 +54,13 @@ func parseProperties(r io.Reader) ([]Property, error) {
 	const maxGrowth = 3
 	text := string(decode(bytes.NewReader(data), enc).head(maxGrowth * len(data)))
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) + "\n"
+	if object := (map[string]string{}); json.Unmarshal([]byte(text), &object) == nil {
+		var list []Property
+		for _, name := range slices.Sorted(maps.Keys(object)) {
+			list = append(list, Property{Name: name, Value: object[name]})
+		}
+		return list, nil
+	}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
 	loaded, err := loader.LoadBytes([]byte(text))
 	if err != nil {
