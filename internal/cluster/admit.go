@@ -27,7 +27,7 @@ func (r *Replica) Admit(ctx context.Context, w *table.Write) error {
 	if err := r.cluster.writable(); err != nil {
 		return err
 	}
-	if w.Weight = 0; w.Batch == nil {
+	if w.Weight, w.Admitted = 0, time.Now(); w.Batch == nil {
 		return nil
 	}
 	_, s := r.table.Settings()
@@ -68,6 +68,7 @@ func (r *Replica) checkRecord(record *batch.Record, s *settings.Settings) error 
 
 // Fit implements table.Remote. It leaves room for records that compression makes larger.
 func (r *Replica) Fit(group []*table.Write) int {
+	r.writer.queuedAt = group[0].Admitted
 	_, s := r.table.Settings()
 	room := min(min(s.MaxBatchBytes, s.SegmentBytes)*3/4-2*batch.HeaderSize, maxMergedBytes)
 	for i, w := range group {

@@ -53,10 +53,15 @@ func (r *Replica) Claimed() bool {
 
 // checkFence returns ErrFenced if the claim is known to be lost.
 func (r *Replica) checkFence() error {
-	if g := r.currentRights(); g.fenced() {
-		return fmt.Errorf("%w: another process has claimed table %s; write there, or take it back with Claim", ErrFenced, r.link.key)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.rights.fenced() {
+		return nil
 	}
-	return nil
+	if gone, ok := errors.AsType[hearsay](r.trouble); ok {
+		return fmt.Errorf("%w: %w", ErrFenced, gone.error) // A new topic's writer has the old one's transactional id.
+	}
+	return fmt.Errorf("%w: another process has claimed table %s; write there, or take it back with Claim", ErrFenced, r.link.key)
 }
 
 // revoke notes that the claim is lost, and returns ErrFenced.
@@ -97,6 +102,7 @@ func (r *Replica) claim(ctx context.Context, again bool) error {
 	}
 	ctx, cancel := r.bind(ctx)
 	defer cancel()
+	began := time.Now()
 	if err := r.takeTurn(ctx); err != nil {
 		return err
 	}
@@ -104,6 +110,14 @@ func (r *Replica) claim(ctx context.Context, again bool) error {
 	if r.currentRights().claimed && !again {
 		return nil
 	}
+	if err := r.writer.stall.since(began); err != nil {
+		return err
+	}
+	return r.writer.stall.note(r.takeOver(ctx))
+}
+
+// takeOver needs the turn.
+func (r *Replica) takeOver(ctx context.Context) error {
 	// A topic that was made anew has the same transactional id, and its writer must be left alone.
 	err := r.cluster.persist(ctx, func(ctx context.Context) error {
 		_, err := r.link.locate(ctx)

@@ -22,10 +22,33 @@ type writer struct {
 	session
 	merger
 	unsure bool // a transaction may be open, or the replica may lack the last one
+	stall  stall
 
 	// These are the commit queue's, whose lock guards them.
-	checked attempt
-	again   bool // Append has asked for the group to be checked again
+	queuedAt time.Time // of the group's first write
+	checked  attempt
+	again    bool // Append has asked for the group to be checked again
+}
+
+// A stall is the last time that the cluster let a step time out. Calls that were waiting behind that
+// step share its error, or each would add a Timeout of its own to the wait of the next.
+type stall struct {
+	at  time.Time
+	err error
+}
+
+func (s *stall) note(err error) error {
+	if errors.Is(err, errTimeout) {
+		s.at, s.err = time.Now(), err
+	}
+	return err
+}
+
+func (s *stall) since(began time.Time) error {
+	if began.Before(s.at) {
+		return s.err
+	}
+	return nil
 }
 
 // An attempt describes the state that a group is checked against.
@@ -50,9 +73,12 @@ func (r *Replica) Prepare(context.Context) error {
 		return err
 	}
 	defer r.endTurn()
+	if err := w.stall.since(w.queuedAt); err != nil {
+		return err
+	}
 	if w.unsure && r.Claimed() {
 		if err := r.resume(r.life); err != nil {
-			return err
+			return w.stall.note(err)
 		}
 	}
 	state := r.table.Last()
@@ -73,7 +99,7 @@ func (r *Replica) Append(_ context.Context, accepted, group []*table.Write) (int
 		err = r.commit(r.life, accepted, group)
 	}
 	if r.writer.again = errors.Is(err, table.ErrStale); err != nil {
-		return 0, err
+		return 0, r.writer.stall.note(err)
 	}
 	return len(accepted), nil
 }
@@ -177,12 +203,11 @@ func (r *Replica) giveUp(ctx context.Context, cause error, began time.Time) erro
 	if broken(cause) {
 		return r.setback(cause, outdated(cause), began)
 	}
-	stale := errors.Is(cause, table.ErrStale)
-	if !stale && !isAny(cause, ErrFenced, errs.ErrTooLarge) {
-		return cause // The cluster is in no state to be asked more. The next write, or its own clock, aborts it.
+	if isAny(cause, errTimeout, errs.ErrClosed) {
+		return cause // There is no time to ask more. The next write, or the coordinator's clock, aborts it.
 	}
 	// An open transaction holds up every reader. After a refused batch the sequence is not certain.
-	if err := w.finish(ctx, false); err == nil && stale {
+	if err := w.finish(ctx, false); err == nil && errors.Is(cause, table.ErrStale) {
 		w.unsure = false
 	}
 	if errors.Is(cause, errs.ErrTooLarge) {
@@ -227,5 +252,5 @@ func (r *Replica) conclude(ctx context.Context, end int64, began time.Time) erro
 		cause = errors.New("the broker's cleaner has removed the evidence")
 	}
 	return fmt.Errorf("%w: the commit to table %s could not be confirmed (%s); read the keys before writing them again",
-		errs.ErrOutcomeUnknown, r.link.key, cause.Error())
+		errs.ErrOutcomeUnknown, r.link.key, r.writer.stall.note(cause).Error())
 }

@@ -58,14 +58,17 @@ type transaction struct {
 	committed bool
 }
 
-// fetch returns the decided batches from a place on, after waiting a little if there are none.
-func (l *link) fetch(ctx context.Context, from place) (c *chunk, err error) {
+// fetch returns the decided batches from a place on, with wait after a little while if there are none.
+func (l *link) fetch(ctx context.Context, from place, wait bool) (c *chunk, err error) {
 	err = l.toLeader(ctx, func(leader *route) error {
 		asked := kmsg.NewFetchRequestTopicPartition()
 		asked.Partition, asked.CurrentLeaderEpoch, asked.PartitionMaxBytes = int32(l.key.Partition), leader.epoch, fetchBytes
 		asked.FetchOffset, asked.LastFetchedEpoch = from.offset, from.epoch
 		req := kmsg.NewPtrFetchRequest()
-		req.MaxWaitMillis, req.MinBytes, req.MaxBytes, req.IsolationLevel = int32(fetchWait.Milliseconds()), 1, fetchBytes, readCommitted
+		req.MinBytes, req.MaxBytes, req.IsolationLevel = 1, fetchBytes, readCommitted
+		if wait {
+			req.MaxWaitMillis = int32(fetchWait.Milliseconds())
+		}
 		req.Topics = []kmsg.FetchRequestTopic{{Topic: l.key.Name, TopicID: l.topicID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 		c = &chunk{from: from, to: from, askedAt: time.Now()}
 		resp, err := req.RequestWith(ctx, leader)

@@ -23,6 +23,8 @@ type follower struct {
 	refreshedAt time.Time
 	load        load
 	levelAt     int64 // as in partition.Replica, which has an older value
+	condemned   bool  // a rebuild has failed, and nothing may be added to what it left
+	idle        bool  // the next fetch may wait for records; the first of a load must not
 
 	ahead    chan fetched // the next fetch, if it is under way
 	fetching sync.WaitGroup
@@ -54,7 +56,7 @@ func (f *follower) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if meta.Replica.Fill == partition.Void {
+	if f.condemned || meta.Replica.Fill == partition.Void {
 		return f.rebuild(ctx, "an earlier rebuild was cut short")
 	}
 	if time.Since(f.refreshedAt) > refreshInterval {
@@ -84,13 +86,13 @@ func (f *follower) next(ctx context.Context, from place) (*chunk, error) {
 		got, f.ahead = <-f.ahead, nil
 	}
 	if got.chunk == nil || got.from != from {
-		got.chunk, got.err = f.link.fetch(ctx, from)
+		got.chunk, got.err = f.link.fetch(ctx, from, f.idle)
 	}
 	if got.err == nil && from.offset < got.to.offset && got.to.offset < got.stable {
 		ahead := make(chan fetched, 1)
 		f.ahead = ahead
 		f.fetching.Go(func() {
-			c, err := f.link.fetch(ctx, got.to)
+			c, err := f.link.fetch(ctx, got.to, false)
 			ahead <- fetched{c, err}
 		})
 	}
@@ -125,6 +127,7 @@ func (f *follower) apply(ctx context.Context, c *chunk) error {
 	if err != nil {
 		return err
 	}
+	f.idle = !f.load.ours || c.to == c.from && c.to.offset < c.stable
 	f.advance(c, whole, f.load.repeats < maxRepeats)
 	if !whole && f.table.Tail() > maxTail {
 		// No scheduler knows the table yet. A failure costs only memory, and is logged.

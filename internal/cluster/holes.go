@@ -71,6 +71,7 @@ func mayHaveMissedDelete(levelAt, now int64, s settings.Settings) bool {
 
 // rebuild empties the replica, to load it again from the partition's start.
 func (f *follower) rebuild(ctx context.Context, why string) error {
+	f.condemned = true
 	start, err := f.link.start(ctx)
 	if err != nil {
 		return err
@@ -79,10 +80,12 @@ func (f *follower) rebuild(ctx context.Context, why string) error {
 		f.logger.Warn("rebuilding the replica", "reason", why)
 	}
 	f.beginLoad()
-	return f.table.Rebuild(ctx, start, f.unsettle(), func(m *partition.Meta) {
+	err = f.table.Rebuild(ctx, start, f.unsettle(), func(m *partition.Meta) {
 		m.Lineage = partition.Lineage{{ID: lineageID(f.link.topicID, f.link.key, noEpoch)}}
 		m.Replica.Fill, m.Replica.LevelAt = partition.Loading, f.levelAt
 	})
+	f.condemned, f.idle = err != nil, false
+	return err
 }
 
 func (f *follower) beginLoad() {

@@ -47,6 +47,7 @@ type Replica struct {
 // standing is how far the table's readers have been brought.
 type standing struct {
 	whole        bool // they see a state that the topic had, and the log has no more
+	checked      bool // a fetch has found that the partition continues the replica
 	start, end   int64
 	stable, high int64 // of the partition
 	progress     int64 // counts the fetches that brought something
@@ -145,7 +146,7 @@ func (r *Replica) unsettle() (shared bool) {
 func (r *Replica) advance(c *chunk, whole, useful bool) {
 	state := r.table.Last()
 	r.change(func() {
-		r.shown = standing{whole, state.Start(), state.End, c.stable, c.high, r.shown.progress}
+		r.shown = standing{whole, true, state.Start(), state.End, c.stable, c.high, r.shown.progress}
 		if r.trouble = nil; useful && c.to.offset > c.from.offset {
 			r.shown.progress++
 		}
@@ -186,8 +187,18 @@ func (r *Replica) CatchUp(ctx context.Context) error {
 	ctx, cancel := r.bind(ctx)
 	defer cancel()
 	// The last stable offset lags a commit, and the high watermark does not.
-	_, err := r.reach(ctx, readUncommitted)
-	return err
+	if _, err := r.reach(ctx, readUncommitted); err != nil {
+		return err
+	}
+	var start int64
+	err := r.cluster.persist(ctx, func(ctx context.Context) (err error) {
+		start, err = r.link.start(ctx)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return r.await(ctx, func(s standing) bool { return s.start >= start })
 }
 
 // bind returns a context that also ends when the replica closes.
@@ -229,7 +240,7 @@ func (r *Replica) await(ctx context.Context, done func(standing) bool) error {
 		shown, trouble, changed := r.shown, r.trouble, r.changed
 		r.mu.Unlock()
 		switch {
-		case shown.whole && done(shown):
+		case shown.whole && shown.checked && done(shown):
 			return nil
 		case trouble != nil && !passing(trouble):
 			return trouble

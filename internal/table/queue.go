@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/batch"
 )
@@ -21,8 +22,9 @@ type Write struct {
 
 	// Last is the offset that the batch's last record got, now or when its producer first sent it.
 	Last int64
-	// Weight is for a Remote: the most bytes that the batch adds to one that merges a group.
-	Weight int64
+	// A Remote sets these: when the write came, and the most bytes that it adds to a merged batch.
+	Admitted time.Time
+	Weight   int64
 
 	err  error
 	turn chan struct{} // signalled once: the write is decided, or it is to lead

@@ -14,7 +14,7 @@ import (
 type Remote interface {
 	Sink
 	// Admit runs in a writer's own goroutine before it queues, which makes it the one place where
-	// that writer's ctx counts. It may refuse the write, and sets its Weight.
+	// that writer's ctx counts. It may refuse the write.
 	Admit(ctx context.Context, w *Write) error
 	// Fit returns how many of the writes, from the first and at least one, go into one Append.
 	Fit(group []*Write) int
