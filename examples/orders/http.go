@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/foldlog/foldlog/store"
+	"github.com/foldlog/foldlog/store/kafka"
 	"github.com/foldlog/foldlog/store/typed"
 )
 
@@ -40,6 +41,8 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusPreconditionFailed)
 	case errors.Is(err, store.ErrInvalid), errors.Is(err, store.ErrTooLarge):
 		http.Error(w, err.Error(), http.StatusBadRequest)
+	case errors.Is(err, kafka.ErrFenced):
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	default:
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}

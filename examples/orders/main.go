@@ -12,20 +12,24 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/foldlog/foldlog/store"
+	"github.com/foldlog/foldlog/store/kafka"
 )
 
 type options struct {
-	dir  string
-	port int
+	dir     string
+	brokers string
+	port    int
 }
 
 func main() {
 	var opts options
 	flag.StringVar(&opts.dir, "dir", "foldlog-data", "the store's directory")
+	flag.StringVar(&opts.brokers, "brokers", "", "keep the orders on the Kafka cluster at these addresses, and a replica in --dir")
 	flag.IntVar(&opts.port, "port", 8080, "the port to listen on, at 127.0.0.1")
 	flag.Parse()
 
@@ -39,7 +43,10 @@ func main() {
 }
 
 // openStore is the only code that knows where the data lives.
-func openStore(_ context.Context, opts options) (*store.Store, error) {
+func openStore(ctx context.Context, opts options) (*store.Store, error) {
+	if opts.brokers != "" {
+		return kafka.Open(ctx, opts.dir, kafka.Options{Brokers: strings.Split(opts.brokers, ",")})
+	}
 	return store.Open(opts.dir, nil)
 }
 
