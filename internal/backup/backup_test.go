@@ -321,6 +321,8 @@ func TestAFollowersCopyKeepsACursorThatATrimCarriesOver(t *testing.T) {
 		write(t, tb, func(b *store.Batch) { b.MoveCursor("c", store.Oldest(), store.AtOffset(9)); b.Put("k", nil) })
 		p := disk.Start()
 		follower := mustOpen(t, p, "/store", manager.Limits{ReadOnly: true})
+		mustTable(t, follower, "t", nil)
+		require.NoError(t, tb.Configure(store.Config{SegmentBytes: 8 << 10})) // so that the follower must look again
 		calls = 0
 		p.Intercept(func(simfs.Op) simfs.Fault {
 			if calls++; calls == turn {

@@ -172,19 +172,12 @@ func (c cut) renew() error {
 
 // renew pins the latest state, and reports whether its records differ from the last one's.
 func (p *pin) renew() (moved bool, err error) {
-	for {
-		next, err := p.table.Pin()
-		if err != nil {
-			return false, err
-		}
-		last := p.state
-		p.release()
-		p.state = next
-		moved = moved || last == nil || last.End != next.End || last.Start() != next.Start()
-		// A look that finds new metadata may have read the end before that was committed, and lack
-		// the records that it depends on, such as the cursors that a trim carried over.
-		if last != nil && last.Set.Meta.Version == next.Set.Meta.Version {
-			return moved, nil
-		}
+	next, err := p.table.Pin()
+	if err != nil {
+		return false, err
 	}
+	moved = p.state == nil || p.state.End != next.End || p.state.Start() != next.Start()
+	p.release()
+	p.state = next
+	return moved, nil
 }

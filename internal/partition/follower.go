@@ -142,6 +142,15 @@ func (in *inspection) forReading(known *Set) error {
 	if err := in.readHead(); err != nil {
 		return err
 	}
+	if in.point != nil && in.point.MetaVersion < in.meta.Version {
+		// A commit may depend on records synced since the point was read, as a trim does on the
+		// cursors that it carried over.
+		if data, err := readPointFile(in.fs, in.dir); err != nil {
+			return err
+		} else if data != in.pointBytes {
+			return errRaced
+		}
+	}
 	if known != nil && known.Meta.Instance != in.meta.Instance {
 		known = nil
 	}
