@@ -115,6 +115,7 @@ func (s *salvager) keepOrdered() {
 			after = s.frames[i+1]
 		}
 		follows, leads := f.position == last.after(), f.after() == after.position
+		agrees := follows && f.base == last.next() || leads && f.next() == after.base
 		switch {
 		case follows && leads && last.next()+f.span == after.base && s.floor <= s.sum.Base:
 			f.base = last.next() // It fits nowhere else.
@@ -124,7 +125,7 @@ func (s *salvager) keepOrdered() {
 			continue // The damage before it has reached into its base offset, or may have.
 		case f.next() > after.base && after.base >= last.next()+f.span:
 			continue // The next one leaves room for it, so it is this one that is too high.
-		case sequential && (follows || leads) && !(follows && f.base == last.next()) && !(leads && f.next() == after.base):
+		case sequential && (follows || leads) && !agrees:
 			continue
 		}
 		kept, last = append(kept, f), f
