@@ -24,7 +24,7 @@ type follower struct {
 	load        load
 	levelAt     int64 // as in partition.Replica, which has an older value
 	condemned   bool  // a rebuild has failed, and nothing may be added to what it left
-	idle        bool  // the next fetch may wait for records; the first of a load must not
+	idle        bool  // the next fetch may wait for records; one that a caller may be waiting for must not
 
 	ahead    chan fetched // the next fetch, if it is under way
 	fetching sync.WaitGroup
@@ -47,6 +47,7 @@ func (f *follower) run() {
 			continue
 		}
 		sleep(f.life, pause)
+		f.idle = false
 		pause = min(2*pause, longPause)
 	}
 }
@@ -123,11 +124,11 @@ func (f *follower) apply(ctx context.Context, c *chunk) error {
 			return err
 		}
 	}
+	f.idle = true
 	whole, err := f.settle(ctx, c, meta)
 	if err != nil {
 		return err
 	}
-	f.idle = !f.load.ours || c.to == c.from && c.to.offset < c.stable
 	f.advance(c, whole, f.load.repeats < maxRepeats)
 	if !whole && f.table.Tail() > maxTail {
 		// No scheduler knows the table yet. A failure costs only memory, and is logged.

@@ -47,7 +47,7 @@ type Replica struct {
 // standing is how far the table's readers have been brought.
 type standing struct {
 	whole        bool // they see a state that the topic had, and the log has no more
-	checked      bool // a fetch has found that the partition continues the replica
+	checked      bool // the last fetch found that the partition continues the replica
 	start, end   int64
 	stable, high int64 // of the partition
 	progress     int64 // counts the fetches that brought something
@@ -165,7 +165,7 @@ func (r *Replica) report(err error) {
 		if r.trouble == nil {
 			r.logger.Debug("the replica cannot follow its topic, and will try again", "error", err)
 		}
-		r.trouble = r.cluster.explain(err)
+		r.trouble, r.shown.checked = r.cluster.explain(err), false
 	})
 }
 
