@@ -38,7 +38,6 @@ var (
 	kill      = crash{"kill", false, (*simfs.Disk).Clone}
 	powerCut  = crash{"power cut", true, (*simfs.Disk).AfterPowerCut}
 	totalLoss = crash{"power cut that keeps nothing unsynced", true, (*simfs.Disk).SyncedOnly}
-	crashes   = []crash{kill, powerCut, powerCut, totalLoss}
 )
 
 // strike is the hook of the writer's process.
@@ -163,9 +162,9 @@ func (t *tableModel) expose(seen sighting) {
 
 func (r *run) forkAll() error {
 	if !r.hazards.everyCrash {
-		return r.fork(pick(r.rng, crashes...))
+		return r.fork(pick(r.rng, kill, powerCut, powerCut, totalLoss))
 	}
-	for _, c := range crashes {
+	for _, c := range []crash{kill, powerCut, totalLoss} {
 		if err := r.fork(c); err != nil {
 			return err
 		}

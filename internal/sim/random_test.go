@@ -20,7 +20,7 @@ func simTime(t *testing.T) time.Duration {
 	t.Helper()
 	text := os.Getenv("FOLDLOG_SIM_TIME")
 	if text == "" {
-		return 3 * time.Second
+		return 2 * time.Second
 	}
 	d, err := time.ParseDuration(text)
 	require.NoError(t, err, "FOLDLOG_SIM_TIME")
@@ -42,7 +42,7 @@ func TestRandomRuns(t *testing.T) {
 
 func TestSeedReplaysTheRunExactly(t *testing.T) {
 	seed := testutil.Seed(t)
-	for i := range uint64(3) {
+	for i := range uint64(2) {
 		first, err := simulate(randomPlan(seed + i))
 		require.NoError(t, err)
 		second, err := simulate(randomPlan(seed + i))

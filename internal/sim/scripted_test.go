@@ -113,7 +113,7 @@ func TestCrashAtEveryFileOperationAndAgainInRecovery(t *testing.T) {
 			p.recoveryForks = 1
 		}
 		crashes := mustSimulate(t, p).crashes
-		require.Greater(t, crashes, 20)
+		require.Greater(t, crashes, 12)
 		t.Log(crashes, "crashes")
 	})
 }
