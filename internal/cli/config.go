@@ -138,7 +138,7 @@ func (a *app) printConfig(t *topic) error {
 		if values[name] != defaults[name] {
 			origin = "changed"
 		}
-		if err := out.add(name, values[name], meaning(name, values[name]), origin); err != nil {
+		if err := out.add(name, values[name], meaning(name, values), origin); err != nil {
 			return err
 		}
 	}
@@ -146,12 +146,15 @@ func (a *app) printConfig(t *topic) error {
 }
 
 // meaning puts one of Kafka's numbers in people's units.
-func meaning(name, value string) string {
-	n, err := strconv.ParseInt(value, 10, 64)
+func meaning(name string, values map[string]string) string {
+	n, err := strconv.ParseInt(values[name], 10, 64)
 	switch {
 	case err != nil:
 		return ""
 	case n == math.MaxInt64 && strings.HasPrefix(name, "flush."):
+		if values["flush.messages"] == values["flush.ms"] { // to a reader who knows Kafka, these say never
+			return "every write is synced"
+		}
 		return "not set"
 	case n < 0 || n == math.MaxInt64:
 		return "no limit"

@@ -38,6 +38,18 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// parsingMistake makes one sentence of what cobra says about a command line.
+func parsingMistake(err error) string {
+	text := strings.Join(strings.Fields(err.Error()), " ")
+	if unknown, guesses, ok := strings.Cut(text, " Did you mean this? "); ok {
+		return unknown + "; try " + strings.ReplaceAll(guesses, " ", " or ")
+	}
+	if strings.HasPrefix(text, "unknown shorthand flag") {
+		return text + " (put -- before an argument that starts with -)"
+	}
+	return text
+}
+
 // exitStatus reports err, if there is anything to say, and returns the status that goes with it.
 func (a *app) exitStatus(ctx context.Context, cmd *cobra.Command, err error) int {
 	if err == nil || errors.Is(err, errClosedPipe) {
@@ -47,7 +59,7 @@ func (a *app) exitStatus(ctx context.Context, cmd *cobra.Command, err error) int
 	_, misused := errors.AsType[usageError](err)
 	switch {
 	case !ran && !errors.Is(err, errOutput):
-		a.notef("%s; see '%s --help'", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())
+		a.notef("%s; see '%s --help'", parsingMistake(err), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		a.notef("interrupted")

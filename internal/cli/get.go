@@ -60,6 +60,10 @@ func find(t *topic, at *moment, key string) (from part, found store.Record, err 
 			from, found = p, r
 		}
 	}
+	if from.Table == nil && (at.offset.given || !at.time.IsZero()) {
+		return from, found, fmt.Errorf("%w: table %q had no key %.200q at that point; 'foldlog history' lists a key's records",
+			store.ErrNotFound, t.name, key)
+	}
 	if from.Table == nil {
 		return from, found, t.errNoKey(key)
 	}

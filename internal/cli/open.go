@@ -32,11 +32,16 @@ func (a *app) openStore(ctx context.Context, mode access) (*store.Store, error) 
 	return store.Open(a.dir, &opts)
 }
 
+// errNoStore adds the remedy to the error for a directory without a store.
+func errNoStore(err error) error {
+	return fmt.Errorf("%w; name its directory with -d or $FOLDLOG_DIR", err)
+}
+
 // withStore calls fn with the open store, and closes it.
 func (a *app) withStore(ctx context.Context, mode access, fn func(*store.Store) error) (err error) {
 	s, err := a.openStore(ctx, mode)
 	if errors.Is(err, store.ErrNotFound) {
-		return fmt.Errorf("%w; name its directory with -d or $FOLDLOG_DIR", err)
+		return errNoStore(err)
 	} else if err != nil {
 		return err
 	}

@@ -80,6 +80,10 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage,
 		a.statCommand(), a.configCommand(), a.compactCommand(), a.trimCommand(), a.dropCommand(),
 		a.backupCommand(), a.verifyCommand(), a.repairCommand(), a.dumpCommand(), a.serveCommand(),
 	)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Example = "  source <(foldlog completion bash)"
+	}
 	return root
 }
 

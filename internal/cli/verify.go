@@ -18,8 +18,8 @@ func (a *app) verifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify [TABLE]",
 		Short: "Check every batch, index and snapshot for damage",
-		Long: `Read every record, index and snapshot, and say what is damaged and which offsets
-it holds. Without TABLE, do so for every table. It changes nothing, and works
+		Long: `Read every record, index and snapshot, and list each fault with the offsets that
+it affects. Without TABLE, do so for every table. It changes nothing, and works
 beside a running application. The exit status is 1 if it finds damage.`,
 		Example: `  foldlog verify
   foldlog -d /mnt/backups/shop-2026-03-01 verify orders`,
@@ -61,6 +61,9 @@ func (a *app) survey(ctx context.Context, label string, run surveyFunc, opts rep
 	opts.Env, opts.Dir, opts.Progress = vfs.System(), a.dir, advance
 	report, err := run(ctx, opts)
 	if stop(); report == nil {
+		if errors.Is(err, store.ErrNotFound) {
+			err = errNoStore(err)
+		}
 		return nil, err
 	}
 	a.printSurvey(report)

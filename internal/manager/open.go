@@ -103,7 +103,7 @@ func (m *Manager) openForWriting() error {
 	}
 	switch {
 	case errors.Is(err, errBroker):
-		return fmt.Errorf("%w: %s: %w; open it with ReadOnly, or make a writable copy with 'foldlog backup'",
+		return fmt.Errorf("%w: %s: %w; open it read-only, or make a writable copy with 'foldlog backup'",
 			errs.ErrReadOnly, m.dir, err)
 	case errors.Is(err, errs.ErrNotFound):
 		err = vfs.MakeDir(m.fs, m.dir)
