@@ -138,6 +138,8 @@ func TestRoomCanBeMadeOnAFullDiskBesideEagerWriters(t *testing.T) {
 		cfg.RetentionBytes = 32 << 10
 		require.NoError(t, expired.Configure(cfg))
 		require.Eventually(t, func() bool { return expired.Stats().StartOffset > 0 }, patience, time.Millisecond)
+		// This waits for retention to give the reserve its room back, or the ballast would take it.
+		require.NoError(t, expired.Configure(cfg))
 
 		disk.leave(0)
 		before := eager.Stats().EndOffset
