@@ -59,6 +59,18 @@ func TestMaintainExpiresSegmentsAndOffsetsGoOn(t *testing.T) {
 	require.ErrorIs(t, last, log.ErrGap)
 }
 
+func TestCompactOnlyPolicyExpiresNothingHoweverItIsSpelled(t *testing.T) {
+	for _, policy := range []string{"cleanup.policy", "Cleanup.Policy", " cleanup.policy "} {
+		l := open(t, t.TempDir(), map[string]string{policy: "compact", "retention.ms": "1h"})
+		_, err := l.Append(log.Record{Time: time.Now().Add(-2 * time.Hour), Key: []byte("k"), Value: []byte("old")})
+		require.NoError(t, err)
+		require.NoError(t, l.Maintain())
+		start, _, err := l.Offsets()
+		require.NoError(t, err)
+		require.Zero(t, start, "%q", policy)
+	}
+}
+
 func TestBadUseIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir, map[string]string{"segment.bytes": "1KiB"})

@@ -50,7 +50,7 @@ var properties = []property{
 
 // Set changes one setting by its Kafka name. After an error s is unchanged.
 func (s *Settings) Set(name, value string) error {
-	name, value = strings.ToLower(strings.TrimSpace(name)), strings.TrimSpace(value)
+	name, value = plainName(name), strings.TrimSpace(value)
 	i := slices.IndexFunc(properties, func(p property) bool { return p.name == name })
 	if i < 0 {
 		return fmt.Errorf("%w: there is no setting %q; the settings are %s",
@@ -69,14 +69,20 @@ func (s *Settings) Set(name, value string) error {
 	return nil
 }
 
+func plainName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
 // SetAll is Set for several settings. The policy goes last: beside "compact", Kafka ignores a
 // retention, and taking it would expire keys.
 func (s *Settings) SetAll(values map[string]string) error {
-	names := slices.Sorted(maps.Keys(values))
-	if i := slices.Index(names, policy); i >= 0 {
-		names = append(slices.Delete(names, i, i+1), policy)
+	var first, last []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if plainName(name) == policy {
+			last = append(last, name)
+		} else {
+			first = append(first, name)
+		}
 	}
-	for _, name := range names {
+	for _, name := range append(first, last...) {
 		if err := s.Set(name, values[name]); err != nil {
 			return err
 		}
