@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/foldlog/foldlog/internal/broker"
 	"github.com/foldlog/foldlog/internal/recordline"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/kafka"
@@ -53,7 +54,7 @@ func (a *app) partitionNumbers(s *store.Store, name string, cfg *store.Config) (
 	if numbers := partitionsOf(tables, name); err != nil || numbers != nil {
 		return numbers, err
 	}
-	if cfg == nil && name != kraftLog {
+	if cfg == nil && name != broker.MetadataLog { // That one is never listed, and opens by its name.
 		return nil, a.errNoTable(name)
 	}
 	first := int(a.partition.value)
@@ -64,9 +65,6 @@ func (a *app) partitionNumbers(s *store.Store, name string, cfg *store.Config) (
 	}
 	return []int{first}, nil
 }
-
-// kraftLog is in a broker's directory, but is no topic, so it is opened only when asked for by name.
-const kraftLog = "__cluster_metadata"
 
 // place is the one place that chooses the partition to which a key is written: the same as Kafka's
 // Java producer would. It returns an index into t.parts.

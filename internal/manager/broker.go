@@ -5,6 +5,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/broker"
 	"github.com/foldlog/foldlog/internal/manifest"
+	"github.com/foldlog/foldlog/internal/partition"
 	"github.com/foldlog/foldlog/internal/table"
 )
 
@@ -34,16 +35,6 @@ func (m *Manager) followBroker(entry manifest.Entry, opts table.Options) (*table
 		list, err := broker.List(m.fs, m.dir, nil)
 		return err == nil && !slices.Contains(list.Tables, entry)
 	}
-	var t *table.Table
-	source, err := broker.Open(m.fs, entry.Dir(m.dir), entry.Key)
-	if err == nil {
-		t, err = table.Follow(source, opts)
-	}
-	if err != nil && deleted() {
-		return nil, m.errNoTable(entry.Key)
-	} else if err != nil {
-		return nil, err
-	}
-	t.OnFailedRefresh(deleted)
-	return t, nil
+	open := func() (partition.Source, error) { return broker.Open(m.fs, entry.Dir(m.dir), entry.Key) }
+	return m.followSource(entry.Key, opts, open, deleted)
 }

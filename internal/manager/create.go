@@ -87,19 +87,12 @@ func (m *Manager) checkVacant(entry manifest.Entry) error {
 				errs.ErrInvalid, entry.Name, other.Name)
 		}
 	}
-	for _, file := range names {
-		name, ok := segment.ParseName(file)
-		if !ok {
-			continue
-		}
-		if info, err := m.fs.Stat(filepath.Join(dir, file)); err != nil {
-			return err
-		} else if info.Size > 0 || name.Base > 0 {
-			return fmt.Errorf("%w: %s holds a log that %s does not list; move it away, or %s",
-				errs.ErrCorrupt, dir, manifest.File, segment.Remedy)
-		}
+	written, statErr := partition.WasWritten(m.fs, dir, names)
+	if written {
+		return fmt.Errorf("%w: %s holds a log that %s does not list; move it away, or %s",
+			errs.ErrCorrupt, dir, manifest.File, segment.Remedy)
 	}
-	return err
+	return cmp.Or(statErr, err)
 }
 
 // Drop removes every partition of a table, all or none.

@@ -21,9 +21,7 @@ func (m *Manager) Entries() ([]manifest.Entry, error) {
 		return nil, err
 	}
 	listed := slices.DeleteFunc(slices.Clone(m.manifest.Tables), m.unlisted)
-	return slices.SortedFunc(slices.Values(listed), func(a, b manifest.Entry) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Partition, b.Partition))
-	}), nil
+	return manifest.Sorted(listed), nil
 }
 
 // refresh needs mu. In a read-only store it rereads the manifest.
@@ -212,20 +210,28 @@ func (m *Manager) follow(entry manifest.Entry, opts table.Options) (*table.Table
 		mf, err := manifest.Read(m.fs, m.dir)
 		return err == nil && !slices.Contains(mf.Tables, entry)
 	}
-	var source *partition.Follower
-	var t *table.Table
-	err := m.checkOwner(entry)
-	if err == nil {
-		source, err = partition.Follow(m.fs, entry.Dir(m.dir))
+	open := func() (partition.Source, error) {
+		if err := m.checkOwner(entry); err != nil {
+			return nil, err
+		}
+		return partition.Follow(m.fs, entry.Dir(m.dir))
 	}
+	return m.followSource(entry.Key, opts, open, dropped)
+}
+
+// followSource makes a read-only table of what open returns. After any failure, then or later, gone
+// tells a table that its writer has removed from one that is damaged.
+func (m *Manager) followSource(key manifest.Key, opts table.Options, open func() (partition.Source, error), gone func() bool) (*table.Table, error) {
+	var t *table.Table
+	source, err := open()
 	if err == nil {
 		t, err = table.Follow(source, opts)
 	}
-	if err != nil && dropped() {
-		return nil, m.errNoTable(entry.Key)
+	if err != nil && gone() {
+		return nil, m.errNoTable(key)
 	} else if err != nil {
 		return nil, err
 	}
-	t.OnFailedRefresh(dropped)
+	t.OnFailedRefresh(gone)
 	return t, nil
 }

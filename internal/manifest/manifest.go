@@ -3,6 +3,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -78,6 +79,13 @@ func (e Entry) Dir(root string) string {
 		root = e.Disk
 	}
 	return filepath.Join(root, e.String())
+}
+
+// Sorted returns a copy of entries, by name and number.
+func Sorted(entries []Entry) []Entry {
+	return slices.SortedFunc(slices.Values(entries), func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Partition, b.Partition))
+	})
 }
 
 // Find returns the entry of a partition.

@@ -167,11 +167,11 @@ func (in *inspection) forReading(known *Set) error {
 		return metaErr
 	case now.Instance == in.meta.Instance && now.Version == in.meta.Version:
 		return err
-	case err != nil || now.Instance != in.meta.Instance || !now.lists(in.meta.Active, 0):
+	case err != nil || now.Instance != in.meta.Instance || !now.Lists(in.meta.Active, 0):
 		return errRaced
 	}
 	for i := range in.meta.Closed {
-		if sum := &in.meta.Closed[i]; known.Closed(sum) == nil && !now.lists(sum.Base, sum.Generation) {
+		if sum := &in.meta.Closed[i]; known.Closed(sum) == nil && !now.Lists(sum.Base, sum.Generation) {
 			return errRaced
 		}
 	}

@@ -59,6 +59,7 @@ type Log struct {
 
 	// Since when a write has waited for its sync, and for a checkpoint; nil if none does.
 	unsyncedSince, uncheckedSince atomic.Pointer[time.Time]
+	backlog                       atomic.Pointer[backlog]
 
 	syncMu sync.Mutex      // held across a sync of the active segment
 	synced segment.Tracker // what the last sync covered
@@ -86,6 +87,19 @@ func Create(env vfs.Env, dir string, meta *Meta) error {
 		return err
 	}
 	return WriteMeta(env.FS, dir, meta)
+}
+
+// WasWritten reports whether the segments among files, which are in dir, ever took a record. It is
+// false for what a crash leaves of Create, so that may be run again.
+func WasWritten(fsys vfs.FS, dir string, files []string) (bool, error) {
+	for _, file := range files {
+		if name, ok := segment.ParseName(file); ok {
+			if info, err := fsys.Stat(filepath.Join(dir, file)); err != nil || info.Size > 0 || name.Base > 0 {
+				return err == nil, err
+			}
+		}
+	}
+	return false, nil
 }
 
 func logPath(dir string, base int64) string {
@@ -175,7 +189,7 @@ func (l *Log) commit(edit func(*Meta), added ...*segment.Segment) error {
 	for _, seg := range old.Segments {
 		// One that a roll has opened anew is retired too: its readers keep the file open.
 		reopened := slices.ContainsFunc(added, func(s *segment.Segment) bool { return s.Base == seg.Base })
-		if reopened || !meta.lists(seg.Base, seg.Generation) {
+		if reopened || !meta.Lists(seg.Base, seg.Generation) {
 			l.retired = append(l.retired, seg)
 			l.untidy.Store(true)
 		} else {

@@ -97,8 +97,8 @@ func (m *Meta) Clone() *Meta {
 	return &c
 }
 
-// lists reports whether the segment (base, generation) is part of the log.
-func (m *Meta) lists(base, generation int64) bool {
+// Lists reports whether the segment (base, generation) is part of the log.
+func (m *Meta) Lists(base, generation int64) bool {
 	g, ok := m.generationAt(base)
 	return ok && g == generation
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/foldlog/foldlog/internal/manager"
 	"github.com/foldlog/foldlog/internal/manifest"
 	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/segment"
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
@@ -184,16 +183,9 @@ func (s *survey) isStray(entry manifest.Entry, files []string) (bool, error) {
 	return err == nil && meta.ID == entry.ID, nil
 }
 
-// wasWritten is false for what a crash leaves of a table that was being made.
+// wasWritten goes by the logs alone, since an index holds nothing to save.
 func (s *survey) wasWritten(dir string, files []string) (bool, error) {
-	for _, file := range files {
-		if name, _ := segment.ParseName(file); isLog(file) {
-			if info, err := s.fs.Stat(filepath.Join(dir, file)); err != nil || info.Size > 0 || name.Base > 0 {
-				return err == nil, err
-			}
-		}
-	}
-	return false, nil
+	return partition.WasWritten(s.fs, dir, slices.DeleteFunc(slices.Clone(files), func(file string) bool { return !isLog(file) }))
 }
 
 // adopt lists a table. It takes the place of a listed one only if that has nothing to lose by it.
@@ -219,10 +211,7 @@ func (s *survey) adopt(entry manifest.Entry, quietly bool) error {
 // eachTable checks every partition that is covered, and calls then with it. One table's trouble
 // stops no other.
 func (s *survey) eachTable(ctx context.Context, then func(*table) error) (*Report, error) {
-	entries := slices.SortedFunc(slices.Values(s.manifest.Tables), func(a, b manifest.Entry) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Partition, b.Partition))
-	})
-	entries = slices.DeleteFunc(entries, func(e manifest.Entry) bool { return s.Covers != nil && !s.Covers(e.Key) })
+	entries := slices.DeleteFunc(manifest.Sorted(s.manifest.Tables), func(e manifest.Entry) bool { return s.Covers != nil && !s.Covers(e.Key) })
 	s.measure(entries)
 	report := &Report{Broker: s.broker, Findings: s.findings}
 	for _, entry := range entries {

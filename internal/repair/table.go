@@ -1,7 +1,6 @@
 package repair
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -258,7 +257,7 @@ func (t *table) collect() error {
 		}
 	}
 	for i, c := range t.segments {
-		if now != nil && !lists(now, &c.sum) {
+		if now != nil && !now.Lists(c.sum.Base, c.sum.Generation) {
 			continue
 		}
 		t.count(c, t.segments[i+1:], t.start)
@@ -278,9 +277,4 @@ func (t *TableReport) count(c *checked, later []*checked, start int64) {
 		}
 		t.Findings = append(t.Findings, f)
 	}
-}
-
-func lists(meta *partition.Meta, sum *segment.Summary) bool {
-	i, closed := slices.BinarySearchFunc(meta.Closed, sum.Base, func(s segment.Summary, base int64) int { return cmp.Compare(s.Base, base) })
-	return closed && meta.Closed[i].Generation == sum.Generation || sum.Base == meta.Active && sum.Generation == 0
 }

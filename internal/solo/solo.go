@@ -14,7 +14,6 @@ import (
 
 	"github.com/foldlog/foldlog/internal/errs"
 	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/segment"
 	"github.com/foldlog/foldlog/internal/settings"
 	"github.com/foldlog/foldlog/internal/vfs"
 )
@@ -67,12 +66,8 @@ func createIfNew(env vfs.Env, dir string) error {
 	if err != nil || slices.Contains(names, partition.MetaFile) {
 		return err
 	}
-	for _, file := range names {
-		if name, ok := segment.ParseName(file); ok {
-			if info, err := env.FS.Stat(filepath.Join(dir, file)); err != nil || info.Size > 0 || name.Base > 0 {
-				return err
-			}
-		}
+	if written, err := partition.WasWritten(env.FS, dir, names); written || err != nil {
+		return err
 	}
 	return partition.Create(env, dir, partition.NewMeta(env, settings.Settings{}))
 }
