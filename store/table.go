@@ -46,9 +46,9 @@ type Stats struct {
 	Segments    int
 	Bytes       int64   // of record batches
 	Records     int64   // in those batches, overwritten values and tombstones included
-	DirtyRatio  float64 // the share of the closed segments' bytes that compaction has yet to see
+	DirtyRatio  float64 // the dirty share of the closed segments that compaction may take; 0 where history is kept
 
-	Subscribers   int
+	Subscribers   int   // loops over Subscribe that are running in this process
 	SubscriberLag int64 // how many offsets the slowest subscriber is behind
 	ReplicaLag    int64 // how many offsets a table on a Kafka cluster is behind its topic
 

@@ -21,8 +21,6 @@ const (
 	Dump          = "org.apache.kafka.tools.DumpLogSegments"
 	LogDirs       = "org.apache.kafka.tools.LogDirsCommand"
 	DeleteRecords = "org.apache.kafka.tools.DeleteRecordsCommand"
-	ProducerPerf  = "org.apache.kafka.tools.ProducerPerformance"
-	ConsumerPerf  = "org.apache.kafka.tools.ConsumerPerformance"
 )
 
 // patience bounds every wait for a JVM. It is long because tests share their machine.

@@ -75,7 +75,8 @@ func (t *Table) TrimBefore(ctx context.Context, offset int64) error {
 	})
 }
 
-// trim needs writeMu. Keys whose last record goes leave the state in the step that publishes it.
+// trim needs writeMu, except on a replica, where it appends nothing. Keys whose last record goes
+// leave the state in the step that publishes it.
 func (t *Table) trim(start int64) error {
 	before := t.state.Load().Set
 	return t.opts.WithRoom(func() error {
