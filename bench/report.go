@@ -80,7 +80,12 @@ func comparison(rows []row, names []string, s samples) string {
 		if r.limit > 0 {
 			aim = fmt.Sprintf("at most %g", r.limit)
 		}
-		lines = append(lines, append(line, fmt.Sprintf("%.2f× %s", ratio, r.peer), aim+": "+verdict(met)))
+		if ratio == 0 && r.limit == 0 {
+			line = append(line, "–", aim) // The peer did not run.
+		} else {
+			line = append(line, fmt.Sprintf("%.2f× %s", ratio, r.peer), aim+": "+verdict(met))
+		}
+		lines = append(lines, line)
 	}
 	return markdown(lines)
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/foldlog/foldlog/store"
@@ -140,11 +141,13 @@ func singlePuts(dir string, tableCount, subscribers int, scans bool) (figures, e
 		}
 	}
 	var idle sync.WaitGroup
-	defer idle.Wait()
+	var failure atomic.Pointer[error]
 	for range subscribers {
 		idle.Go(func() {
-			for range tables[0].Subscribe(context.Background(), "/", store.Newest()) {
-				continue
+			for _, err := range tables[0].Subscribe(context.Background(), "/", store.Newest()) {
+				if err != nil && !errors.Is(err, store.ErrClosed) {
+					failure.Store(&err)
+				}
 			}
 		})
 	}
@@ -158,7 +161,11 @@ func singlePuts(dir string, tableCount, subscribers int, scans bool) (figures, e
 			return checkPrefix(table, key)
 		}
 	})
-	return figures{"write": rate}, errors.Join(err, db.Close())
+	err = errors.Join(err, db.Close())
+	if idle.Wait(); failure.Load() != nil {
+		return nil, *failure.Load()
+	}
+	return figures{"write": rate}, err
 }
 
 func checkPrefix(table *store.Table, key string) error {

@@ -169,12 +169,13 @@ func firstGet(s *subject) (figures, error) {
 	began := time.Now()
 	err := checkGet(s, key, 0, valueBytes)
 	took := s.opening + time.Since(began)
-	return figures{"open": took.Seconds(), "heap": max(float64(liveHeap())-float64(s.heapThen), 0) / tableKeys}, err
+	return figures{"open": took.Seconds(), "heap": (float64(liveHeap()) - float64(s.heapThen)) / tableKeys}, err
 }
 
 func liveHeap() uint64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // The first only ages what pools hold.
 	runtime.ReadMemStats(&stats)
 	return stats.HeapAlloc
 }
@@ -238,13 +239,15 @@ func latency(s *subject) (figures, error) {
 		err error
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	arrivals, ended := make(chan arrival, samples), make(chan error, 1)
-	go func() {
-		ended <- w.Watch(ctx, func(key string, value []byte) {
+	arrivals := make(chan arrival, samples)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		arrivals <- arrival{err: w.Watch(ctx, func(key string, value []byte) {
 			arrivals <- arrival{time.Now(), key, checkValue(value, key, 0, valueBytes)}
-		})
-	}()
-	defer func() { cancel(); <-ended }()
+		})}
+	})
+	defer watching.Wait()
+	defer cancel()
 	time.Sleep(200 * time.Millisecond) // Not every engine says when it has begun to watch.
 	keys, value, delays := newKeys(samples, keyBytes), make([]byte, valueBytes), make([]time.Duration, samples)
 	timeout := time.After(time.Minute)

@@ -80,7 +80,7 @@ func readEveryWay(t *testing.T, ix *Index, key string, end int64) (last error) {
 	it := ix.Iterate(key)
 	for steps := int64(0); it.Next(); steps++ {
 		require.Less(t, steps, ix.Snapshot.EntryBytes, "the iterator goes round in circles")
-		_, err = it.AppendVersions(nil)
+		_, err = ix.Versions(string(it.Key), 0, end)
 		note(err)
 	}
 	note(it.Err())

@@ -125,15 +125,12 @@ func (it *Iterator) Latest(end int64) (Version, error) {
 	return it.snapshot.latest(it.entry, end)
 }
 
-// AppendVersions appends all of the current key's versions, oldest first.
-func (it *Iterator) AppendVersions(versions []Version) (_ []Version, err error) {
-	if it.inSnapshot {
-		versions, err = it.snapshot.appendVersions(versions, it.entry, 0, math.MaxInt64)
-	}
+// appendNewVersions appends the current key's versions in the deltas, oldest first.
+func (it *Iterator) appendNewVersions(versions []Version) []Version {
 	for i := range it.deltas {
 		if c := &it.deltas[i]; c.current {
 			versions = c.delta.appendVersions(versions, c.id, 0, math.MaxInt64)
 		}
 	}
-	return versions, err
+	return versions
 }

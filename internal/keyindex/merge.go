@@ -3,6 +3,7 @@ package keyindex
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/foldlog/foldlog/internal/partition"
 	"github.com/foldlog/foldlog/internal/vfs"
@@ -23,7 +24,7 @@ func Merge(ctx context.Context, fsys vfs.FS, ix *Index, v partition.View, erasur
 	if err != nil {
 		return nil, err
 	}
-	if err = Guard(func() error { return copyKeys(ctx, w, ix, partition.NewRelocator(v)) }); err == nil && ix.Snapshot != nil {
+	if err = Guard(func() error { return copyKeys(ctx, w, ix, v) }); err == nil && ix.Snapshot != nil {
 		// Its blocks may have been checked long ago, and what rotted since must not get a new checksum.
 		err = ix.Snapshot.Verify()
 	}
@@ -40,28 +41,56 @@ func Merge(ctx context.Context, fsys vfs.FS, ix *Index, v partition.View, erasur
 	return s, err
 }
 
-func copyKeys(ctx context.Context, w *Writer, ix *Index, relocator *partition.Relocator) (err error) {
+func copyKeys(ctx context.Context, w *Writer, ix *Index, v partition.View) (err error) {
+	// Unless the log was cleaned or trimmed since, the old snapshot's versions stand as they are.
+	old, relocator := ix.Snapshot, partition.NewRelocator(v)
+	unchanged := old != nil && old.Generation == v.Meta.Generation && old.Start == v.Start()
 	var versions []Version
 	it := ix.iterateOnce()
-	for it.Next() {
-		if versions, err = it.AppendVersions(versions[:0]); err != nil {
-			return err
-		}
-		kept := versions[:0]
-		for _, v := range sinceErasure(versions) {
-			var ok bool
-			if v.Hint, ok, err = relocator.Renew(v.Offset, v.Hint, v.Generation); err != nil {
-				return err
-			} else if ok {
-				kept = append(kept, v)
+	for err == nil && it.Next() {
+		var encoded []byte
+		if versions = it.appendNewVersions(versions[:0]); it.inSnapshot {
+			if encoded = old.read(it.entry.versions, it.entry.end()); encoded == nil {
+				return ErrDamaged
 			}
 		}
-		if len(kept) > 0 {
-			err = w.Add(it.Key, kept)
+		if versions = sinceErasure(versions); len(versions) > 0 && versions[0].Kind == Erasure {
+			encoded = nil
 		}
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return err
+		if !unchanged && encoded != nil {
+			versions, encoded = prependDecoded(versions, encoded, old.Generation), nil
+		}
+		if versions, err = renew(versions, relocator); err == nil && len(encoded)+len(versions) > 0 {
+			err = w.add(it.Key, encoded, versions)
+		}
+		if err == nil {
+			err = ctx.Err()
 		}
 	}
-	return it.Err()
+	return errors.Join(err, it.Err())
+}
+
+func prependDecoded(versions []Version, encoded []byte, generation int64) []Version {
+	n, later := len(encoded)/versionSize, len(versions)
+	versions = slices.Grow(versions, n)[:n+later]
+	copy(versions[n:], versions[:later])
+	for i := range n {
+		versions[i] = decodeVersion(encoded[i*versionSize:], generation)
+	}
+	return versions
+}
+
+// renew returns the versions that the log still has, with hints that fit it.
+func renew(versions []Version, relocator *partition.Relocator) ([]Version, error) {
+	kept := versions[:0]
+	for _, v := range versions {
+		hint, ok, err := relocator.Renew(v.Offset, v.Hint, v.Generation)
+		if err != nil {
+			return nil, err
+		}
+		if v.Hint = hint; ok {
+			kept = append(kept, v)
+		}
+	}
+	return kept, nil
 }

@@ -2,8 +2,8 @@ package keyindex
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -56,12 +56,12 @@ func (d *Delta) sorted(n uint32) []sortKey {
 	for i := range keys {
 		keys[i].id = uint32(i) + 1
 	}
-	d.sortFrom(keys, 0)
+	d.sortFrom(keys, make([]sortKey, n), 0)
 	return keys
 }
 
 // sortFrom sorts keys that agree on their first depth bytes, eight bytes at a time.
-func (d *Delta) sortFrom(keys []sortKey, depth int) {
+func (d *Delta) sortFrom(keys, scratch []sortKey, depth int) {
 	const few = 8
 	longer := false
 	for i := range keys {
@@ -76,15 +76,57 @@ func (d *Delta) sortFrom(keys []sortKey, depth int) {
 		slices.SortFunc(keys, func(a, b sortKey) int { return bytes.Compare(d.key(a.id), d.key(b.id)) })
 		return
 	}
-	slices.SortFunc(keys, func(a, b sortKey) int { return cmp.Compare(a.head, b.head) })
+	sortByHead(keys, scratch)
 	for len(keys) > 0 {
 		same := 1
 		for same < len(keys) && keys[same].head == keys[0].head {
 			same++
 		}
 		if same > 1 {
-			d.sortFrom(keys[:same], depth+8)
+			d.sortFrom(keys[:same], scratch, depth+8)
 		}
 		keys = keys[same:]
+	}
+}
+
+// sortByHead is a radix sort, on the eight highest bits in which the heads differ.
+func sortByHead(keys, scratch []sortKey) {
+	const few = 24
+	if len(keys) <= few {
+		for i := 1; i < len(keys); i++ {
+			for j := i; j > 0 && keys[j].head < keys[j-1].head; j-- {
+				keys[j], keys[j-1] = keys[j-1], keys[j]
+			}
+		}
+		return
+	}
+	var differing uint64
+	for _, k := range keys {
+		differing |= k.head ^ keys[0].head
+	}
+	if differing == 0 {
+		return
+	}
+	shift := max(bits.Len64(differing)-8, 0)
+	var next [256]uint32 // each bucket's size, then its start, and in the end its end
+	for _, k := range keys {
+		next[byte(k.head>>shift)]++
+	}
+	start := uint32(0)
+	for b, size := range next {
+		next[b], start = start, start+size
+	}
+	for _, k := range keys {
+		b := byte(k.head >> shift)
+		scratch[next[b]] = k
+		next[b]++
+	}
+	copy(keys, scratch)
+	start = 0
+	for _, end := range next {
+		if end-start > 1 {
+			sortByHead(keys[start:end], scratch)
+		}
+		start = end
 	}
 }

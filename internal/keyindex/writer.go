@@ -44,20 +44,29 @@ func Create(fsys vfs.FS, path string, h Header) (*Writer, error) {
 }
 
 // Add appends a key with its versions, oldest first, of which there must be one or more.
-func (w *Writer) Add(key []byte, versions []Version) error {
-	h := &w.header
+func (w *Writer) Add(key []byte, versions []Version) error { return w.add(key, nil, versions) }
+
+// add is Add with older versions that are encoded already.
+func (w *Writer) add(key, encoded []byte, versions []Version) error {
+	h, count := &w.header, len(encoded)/versionSize+len(versions)
 	if h.Keys%fenceStep == 0 {
 		w.fences = le.AppendUint64(w.fences, uint64(h.EntryBytes))
 	}
-	w.buf = binary.AppendUvarint(binary.AppendUvarint(w.buf, uint64(len(key))), uint64(len(versions)))
+	w.buf = binary.AppendUvarint(binary.AppendUvarint(w.buf, uint64(len(key))), uint64(count))
 	w.buf, w.longestKey = append(w.buf, key...), max(w.longestKey, len(key))
+	var last Kind
+	for part := range slices.Chunk(encoded, writeBuffer/versionSize*versionSize) {
+		w.buf, last = append(w.buf, part...), decodeVersion(part[len(part)-versionSize:], 0).Kind
+		w.spill()
+	}
 	for _, v := range versions {
+		last = v.Kind
 		w.buf = le.AppendUint64(w.buf, uint64(v.Offset)<<2|uint64(v.Kind))
 		w.buf = le.AppendUint32(le.AppendUint32(le.AppendUint32(w.buf, v.Batch), v.Record), v.Check)
 		w.spill()
 	}
-	h.Keys, h.Versions, h.EntryBytes = h.Keys+1, h.Versions+int64(len(versions)), w.flushed+int64(len(w.buf))
-	if versions[len(versions)-1].Kind == Value && !batch.Reserved(key) {
+	h.Keys, h.Versions, h.EntryBytes = h.Keys+1, h.Versions+int64(count), w.flushed+int64(len(w.buf))
+	if last == Value && !batch.Reserved(key) {
 		h.Live++
 	}
 	if h.EntryBytes >= 1<<positionBits-1 {

@@ -165,6 +165,7 @@ func (l *Log) write(data []byte, next *segment.Tracker, end int64) error {
 		}
 	} else {
 		l.mark(&l.unsyncedSince)
+		l.noteBacklog(next.Size)
 	}
 	l.mark(&l.uncheckedSince)
 	l.tail = *next

@@ -21,6 +21,24 @@ func (l *Log) mark(since *atomic.Pointer[time.Time]) {
 	}
 }
 
+// writebackStep is how many unsynced bytes gather before the disk is set to work on them. Else a
+// roll, which must sync, would keep writers waiting for a whole segment.
+const writebackStep = 4 << 20
+
+// backlog is the start of a file that is ready for the disk.
+type backlog struct {
+	file vfs.File
+	size int64
+}
+
+// noteBacklog needs appendMu. size is the active segment's, after a write that was not synced.
+func (l *Log) noteBacklog(size int64) {
+	if size/writebackStep > l.tail.Size/writebackStep {
+		l.backlog.Store(&backlog{l.file, size - size%writebackStep})
+		notify(l.OnUnflushed)
+	}
+}
+
 // Sync makes every append so far durable. Appends go on meanwhile.
 func (l *Log) Sync() error {
 	l.appendMu.Lock()
@@ -87,6 +105,9 @@ func (l *Log) Flush() (time.Duration, error) {
 	set := l.set.Load()
 	if set == nil || l.Err() != nil {
 		return 0, nil
+	}
+	if b := l.backlog.Swap(nil); b != nil {
+		vfs.StartWriteback(b.file, b.size)
 	}
 	if interval := l.flushInterval(&set.Settings); interval > 0 && l.until(&l.unsyncedSince, interval) < 0 {
 		if err := l.Sync(); err != nil {

@@ -23,7 +23,8 @@ var (
 
 func longTail(ix *keyindex.Index, limit tailLimit) bool {
 	if s := ix.Snapshot; s != nil && limit.scaled {
-		limit.records, limit.bytes = max(limit.records, s.Versions/4), max(limit.bytes, 4*s.Size())
+		// A new key takes more of the heap than another version of one.
+		limit.records, limit.bytes = max(limit.records, s.Keys/4+(s.Versions-s.Keys)/2), max(limit.bytes, 4*s.Size())
 	}
 	records, bytes := ix.Tail()
 	return records >= limit.records || bytes >= limit.bytes
