@@ -39,7 +39,7 @@ func (b *Batch) Delete(key string) { b.stage(key, nil, nil, staged{deleted: true
 
 // Erase is a delete that also takes the key's past with it, even where history is kept: from reads
 // at once, and from the files by the next Compact or within MaxCompactionLag. Its own tombstone,
-// which has the key, goes TombstoneRetention after that.
+// which has the key, goes TombstoneRetention after that. The batch is always synced.
 func (b *Batch) Erase(key string) { b.stage(key, nil, batch.EraseHeaders, staged{deleted: true}) }
 
 // Add is Put, or Delete if r.Deleted, with headers and an event time. A zero Time is now, and one

@@ -98,7 +98,7 @@ func (t *Table) newWriter() *writer {
 func (w *writer) free() {
 	const keep = 4 << 20
 	clear(w.Expect)
-	if w.Batch, w.Expect = nil, w.Expect[:0]; w.builder.Size() <= keep {
+	if w.Batch, w.Expect, w.Sync = nil, w.Expect[:0], false; w.builder.Size() <= keep {
 		writers.Put(w)
 	}
 }
@@ -106,6 +106,8 @@ func (w *writer) free() {
 func (w *writer) add(r *batch.Record) {
 	r.Offset = int64(w.builder.Len())
 	w.builder.Add(r)
+	// Readers skip what an erasure hides, and would never learn that a power cut had brought it back.
+	w.Sync = w.Sync || r.Erases()
 }
 
 func (w *writer) commit(ctx context.Context, t *table.Table) (_ int64, err error) {

@@ -126,6 +126,18 @@ func TestTrimThatFollowersCannotLearnOfIsNotAcknowledged(t *testing.T) {
 	failInTurn(t, plan{setup: setup, script: []step{on(one, trimBefore(2)), readAsFollower}}, simfs.Fail)
 }
 
+func TestErasureIsSyncedWhateverTheFlushSettings(t *testing.T) {
+	b := openBench(t, simfs.New(1), &store.Config{FlushInterval: time.Hour, SegmentBytes: 1 << 10})
+	b.put("k", "secret")
+	require.NoError(t, b.table.Sync())
+	var batch store.Batch
+	batch.Erase("k")
+	_, err := b.table.Write(t.Context(), &batch)
+	require.NoError(t, err)
+	b.put("unsynced", "v")
+	assert.Empty(t, openBench(t, b.disk.SyncedOnly(1), nil).keys())
+}
+
 func TestStalledSubscriberIsNotGivenAValueWhoseErasureIsGone(t *testing.T) {
 	for how, supersede := range map[string]func(*bench){
 		"expired":     func(b *bench) { b.disk.Clock().Advance(time.Second) },

@@ -70,7 +70,7 @@ func scripts() map[string]plan {
 		"zeros ahead":     {setup: zeroed, script: []step{on(one, put("d", 600)), closeStore, on(one, roll)}},
 		"projection": {
 			setup:  []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 1 << 10, FlushRecords: 100}), on(sourceTable, project)},
-			script: []step{on(sourceTable, writeBatch), on(sourceTable, project)},
+			script: []step{on(sourceTable, put("c", 40)), on(sourceTable, remove("d", false)), on(sourceTable, project)},
 		},
 	}
 }

@@ -3,6 +3,7 @@ package table
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/foldlog/foldlog/internal/errs"
@@ -86,7 +87,7 @@ func (s *localSink) Append(_ context.Context, accepted, _ []*Write) (int, error)
 	for _, w := range accepted {
 		entries = append(entries, partition.Entry{Batch: w.Batch})
 	}
-	n, err := s.table.appendAdmitted(entries)
+	n, err := s.table.appendAdmitted(entries, slices.ContainsFunc(accepted, func(w *Write) bool { return w.Sync }))
 	for _, w := range accepted[:n] {
 		w.Last = w.Batch.LastOffset()
 	}
@@ -96,7 +97,7 @@ func (s *localSink) Append(_ context.Context, accepted, _ []*Write) (int, error)
 }
 
 // appendAdmitted is appendLocal for the user's writes, which may not use the disk's reserve.
-func (t *Table) appendAdmitted(entries []partition.Entry) (int, error) {
+func (t *Table) appendAdmitted(entries []partition.Entry, sync bool) (int, error) {
 	if t.opts.Admit != nil {
 		done, err := t.opts.Admit()
 		if err != nil {
@@ -104,7 +105,22 @@ func (t *Table) appendAdmitted(entries []partition.Entry) (int, error) {
 		}
 		defer done()
 	}
+	if sync {
+		return t.appendSynced(entries)
+	}
 	return t.appendLocal(entries)
+}
+
+// appendSynced is appendLocal with a sync before anything is shown, whatever the flush settings.
+func (t *Table) appendSynced(entries []partition.Entry) (int, error) {
+	n, err := t.log.Append(entries)
+	if n == 0 {
+		return 0, err
+	}
+	if syncErr := t.log.Sync(); syncErr != nil { // The log has stopped, so nothing follows these.
+		return 0, fmt.Errorf("%w: %s", errs.ErrOutcomeUnknown, syncErr.Error())
+	}
+	return n, errors.Join(err, t.applyEntries(entries[:n], t.log.End()))
 }
 
 // appendLocal needs writeMu.

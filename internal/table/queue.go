@@ -19,6 +19,8 @@ type Write struct {
 	Batch batch.Batch
 	// Expect must all hold, or the write is ErrConflict.
 	Expect []Expectation
+	// Sync makes the batch durable before it is visible, whatever the flush settings.
+	Sync bool
 
 	// Last is the offset that the batch's last record got, now or when its producer first sent it.
 	Last int64
