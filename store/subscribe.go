@@ -211,8 +211,7 @@ func (s *subscriber) wants(r *batch.Record) (bool, error) {
 	}
 	defer state.Release()
 	if onlyLive {
-		offset, err := state.Offset(string(r.Key))
-		return offset == r.Offset, err
+		return s.loads(state, r)
 	}
 	// Once a swap or a trim has taken the erasure itself, the state cannot tell what that covered.
 	if state.Set.Meta.Generation != s.seen.Set.Meta.Generation || state.Start() > r.Offset {
@@ -220,6 +219,18 @@ func (s *subscriber) wants(r *batch.Record) (bool, error) {
 	}
 	erased, err := state.Erased(string(r.Key), r.Offset)
 	return !erased, err
+}
+
+// loads reports whether a record below the floor is its key's value. Where writes wait for their
+// sync, that is judged as of the floor: a power cut can take a later record, and leave the position valid.
+func (s *subscriber) loads(state *table.State, r *batch.Record) (live bool, err error) {
+	offset, err := state.Offset(string(r.Key))
+	if live = offset == r.Offset; live || err != nil || state.Set.Settings.SyncsEveryWrite() || s.at.floor >= state.End {
+		return live, err
+	}
+	lens := table.Lens{End: s.at.floor, Time: table.AnyTime}
+	_, err = state.Get(string(r.Key), lens, func(then batch.Record) { live = then.Offset == r.Offset })
+	return live, err
 }
 
 func (s *subscriber) give(event *Event) error {

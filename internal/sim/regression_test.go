@@ -138,6 +138,27 @@ func TestErasureIsSyncedWhateverTheFlushSettings(t *testing.T) {
 	assert.Empty(t, openBench(t, b.disk.SyncedOnly(1), nil).keys())
 }
 
+func TestLoadingMirrorDoesNotSkipAValueForAnUnsyncedSuccessor(t *testing.T) {
+	b := openBench(t, simfs.New(1), &store.Config{FlushInterval: time.Hour, SegmentBytes: 1 << 10})
+	for _, key := range []string{"a", "k", "k", "z"} {
+		b.put(key, "synced")
+	}
+	require.NoError(t, b.table.Sync())
+	var given []int64
+	for ev, err := range b.table.Subscribe(t.Context(), "", store.Current()) {
+		require.NoError(t, err)
+		if ev.Kind == store.KindPut {
+			given = append(given, ev.Offset)
+		}
+		if ev.Key == "a" {
+			b.put("k", "a power cut can take this")
+		} else if ev.Key == "z" {
+			break
+		}
+	}
+	assert.Equal(t, []int64{0, 2, 3}, given)
+}
+
 func TestStalledSubscriberIsNotGivenAValueWhoseErasureIsGone(t *testing.T) {
 	for how, supersede := range map[string]func(*bench){
 		"expired":     func(b *bench) { b.disk.Clock().Advance(time.Second) },
