@@ -93,11 +93,15 @@ func (b *Batch) Expect(key string, offset int64) {
 // Each move takes an offset. Moving a cursor to the zero Position removes it.
 func (b *Batch) MoveCursor(name string, from, to Position) {
 	b.fail(checkCursorName(name))
-	if i := slices.IndexFunc(b.cursors, func(m cursorMove) bool { return m.name == name && m.to == from }); i >= 0 {
+	switch i := slices.IndexFunc(b.cursors, func(m cursorMove) bool { return m.name == name }); {
+	case i < 0:
+		b.cursors = append(b.cursors, cursorMove{name, from, to})
+	case b.cursors[i].to == from:
 		b.cursors[i].to = to
-		return
+	default:
+		b.fail(fmt.Errorf("%w: the batch has moved cursor %.200q to %s, and moves it again from %s; move it once",
+			ErrConflict, name, b.cursors[i].to, from))
 	}
-	b.cursors = append(b.cursors, cursorMove{name, from, to})
 }
 
 func checkCursorName(name string) error {

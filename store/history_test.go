@@ -160,6 +160,11 @@ func TestCursorsMoveWithTheirBatchAndOutliveRetention(t *testing.T) {
 	_, err := r.Write(background, &b)
 	require.ErrorIs(t, err, store.ErrConflict)
 	require.Equal(t, map[string]string{"k": "v"}, r.state())
+	b.Reset()
+	b.MoveCursor("c", second, first)
+	b.MoveCursor("c", second, first)
+	_, err = r.Write(background, &b)
+	require.ErrorIs(t, err, store.ErrConflict, "after the first move it no longer stands there")
 
 	for range 3 {
 		r.wait(2 * time.Hour)

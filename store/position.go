@@ -163,7 +163,7 @@ func (t *Table) checkPlace(p Position, log partition.View) error {
 	case p.at > log.End:
 		return t.gap(fmt.Sprintf("ends at offset %d, before offset %d", log.End, p.at))
 	case p.at < log.Start():
-		return t.gap(fmt.Sprintf("starts at offset %d, since retention has passed offset %d", log.Start(), p.at))
+		return t.gap(fmt.Sprintf("starts at offset %d, since retention or a trim has passed offset %d", log.Start(), p.at))
 	}
 	return nil
 }

@@ -92,7 +92,7 @@ func (v *View) aimAtTime(s *table.State, ms int64) error {
 			return err
 		}
 		if first == later {
-			return v.table.gap("starts after " + when + ", since retention has passed that time")
+			return v.table.gap("starts after " + when + ", since retention or a trim has passed that time")
 		}
 	}
 	v.lens.Time, v.position = ms, anchor(s.Set.Meta.Lineage, anchored, later, 0)

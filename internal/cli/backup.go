@@ -14,8 +14,8 @@ func (a *app) backupCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup DEST",
 		Short: "Copy all tables as of one instant, while writes go on",
-		Long: `Copy all tables as of one instant into the empty or missing directory DEST,
-while writes go on. The copy is a store: to restore, open it. Of a Kafka
+		Long: `Write a consistent copy of every table to DEST, which must be empty or missing.
+Writers need not stop. Restoring is just using DEST as the store. Of a Kafka
 broker's directory it makes a writable store of the committed records.`,
 		Example: `  foldlog -d /var/lib/shop backup /mnt/backups/shop-2026-03-01`,
 		ValidArgsFunction: func(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {

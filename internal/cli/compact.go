@@ -14,7 +14,7 @@ func (a *app) compactCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "compact [TABLE]",
 		Short: "Free the space of overwritten and expired records now",
-		Long: `Do now what the background would do in time: roll the log, apply retention, and
+		Long: `Without waiting for the background, roll the log, apply retention, and
 drop overwritten and erased values. Without TABLE, do so for every table.`,
 		Example: `  foldlog compact orders`,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -13,8 +13,8 @@ func (a *app) deleteCommand() *cobra.Command {
 		Use:   "delete TABLE KEY",
 		Short: "Delete a key and print the tombstone's offset",
 		Long: `Write a tombstone for a key and print its offset. Deleting an absent key is no
-error. With --erase the key's history goes too: from reads at once, and from the
-files by the next 'foldlog compact'.`,
+error. With --erase the key's history goes too: no read shows it any more, and
+the next 'foldlog compact' takes it off the disk.`,
 		Example: `  foldlog delete orders order/7 --expect 12
   foldlog delete customers customer/42 --erase`,
 		RunE: func(cmd *cobra.Command, args []string) error {

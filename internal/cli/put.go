@@ -82,6 +82,9 @@ func (a *app) writeKey(ctx context.Context, t *topic, key string, b *store.Batch
 		b.Expect(key, expect.value)
 	}
 	p := t.parts[t.place(key)]
+	if err := t.refuseElsewhere(key, p); err != nil {
+		return err
+	}
 	offset, err := p.Write(ctx, b)
 	if err != nil {
 		return err

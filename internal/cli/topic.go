@@ -72,6 +72,23 @@ func (t *topic) place(key string) int {
 	return kafka.PartitionOf(key, len(t.parts))
 }
 
+// refuseElsewhere fails if a producer that places keys otherwise has put key outside home, where a
+// write to home would leave it standing.
+func (t *topic) refuseElsewhere(key string, home part) error {
+	for _, p := range t.parts {
+		if p.number == home.number {
+			continue
+		}
+		if _, err := p.Get(key); err == nil {
+			return usagef("key %.200q is in partition %d of table %q, though its hash places it in %d; choose one with --partition",
+				key, p.number, t.name, home.number)
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
 // requireOne refuses what, which involves an offset, where offsets of several partitions are in play.
 func (t *topic) requireOne(what string) error {
 	if len(t.parts) > 1 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/manifest"
 	"github.com/foldlog/foldlog/internal/repair"
+	"github.com/foldlog/foldlog/internal/segment"
 	"github.com/foldlog/foldlog/internal/vfs"
 	"github.com/foldlog/foldlog/store"
 )
@@ -33,7 +34,7 @@ beside a running application. The exit status is 1 if it finds damage.`,
 			case !slices.ContainsFunc(report.Tables, endangered):
 				return errors.New("there is damage, but no record is lost; run 'foldlog repair' while nothing writes to the store")
 			}
-			return errors.New("the store is damaged; restore a backup, or run 'foldlog repair --dry-run' to see what can be kept")
+			return errors.New("the store is damaged; " + segment.Remedy)
 		},
 	}
 	a.addPartitionFlag(cmd)
