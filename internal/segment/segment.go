@@ -16,7 +16,7 @@ import (
 )
 
 // Remedy ends the message of every error about damaged data.
-const Remedy = "restore a backup, or run 'foldlog repair --dry-run' to see what can be kept"
+const Remedy = "ask 'foldlog repair --dry-run' what it would save, or go back to a backup"
 
 // Segment is (base offset, generation): compaction reuses file names, never that pair. Its bytes
 // stay readable until the last holder calls Release, whatever becomes of the name.
