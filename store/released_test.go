@@ -1,0 +1,84 @@
+package store_test
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/foldlog/foldlog/store"
+)
+
+// releasedTable is what was written to a table of testdata/format1, as noted when it was written.
+type releasedTable struct {
+	Config   store.Config
+	Start    int64
+	Records  []store.Record // all that the log has
+	Cursor   store.Position // stored under the name "reader"
+	Position store.Position // taken before the last batch
+}
+
+// The store in testdata/format1 stands for users' data. If this fails, the code is wrong: never
+// write that store again.
+func TestAStoreOfFormat1OpensWhole(t *testing.T) {
+	text, err := os.ReadFile("testdata/format1.json")
+	require.NoError(t, err)
+	var want map[string]releasedTable
+	require.NoError(t, json.Unmarshal(text, &want))
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
+
+	for _, readOnly := range []bool{true, false} {
+		db, err := store.Open(dir, &store.Options{ReadOnly: readOnly})
+		require.NoError(t, err)
+		tables, err := db.Tables()
+		require.NoError(t, err)
+		require.Len(t, tables, 6)
+		for _, info := range tables {
+			table, err := db.Table(info.Name, nil)
+			require.NoError(t, err)
+			want[info.Name].check(t, table)
+			if !readOnly {
+				end := table.Stats().EndOffset
+				offset, err := table.Put(background, "new", nil)
+				require.NoError(t, err)
+				require.Equal(t, end, offset)
+				require.NoError(t, table.Compact(background))
+			}
+		}
+		require.NoError(t, db.Close())
+	}
+}
+
+func (want releasedTable) check(t *testing.T, table *store.Table) {
+	from := func(p store.Position) (records []store.Record) {
+		events, err := untilCaughtUp(table, "", p)
+		require.NoError(t, err)
+		for _, e := range events {
+			if e.Kind == store.KindPut || e.Kind == store.KindDelete {
+				records = append(records, e.Record)
+			}
+		}
+		return records
+	}
+	require.Equal(t, want.Config, table.Config())
+	require.Equal(t, want.Start, table.Stats().StartOffset)
+	require.Equal(t, want.Records, from(store.Oldest()))
+	require.Equal(t, want.Records[len(want.Records)-2:], from(want.Position))
+	cursor, err := table.Cursor("reader")
+	require.NoError(t, err)
+	require.Equal(t, want.Cursor, cursor)
+	require.Equal(t, want.Records[len(want.Records)-3:], from(cursor))
+
+	values := map[string]string{}
+	for _, r := range want.Records {
+		history := slices.DeleteFunc(slices.Clone(want.Records), func(other store.Record) bool { return other.Key != r.Key })
+		require.Equal(t, history, recordsOf(t, table.History(r.Key, 0)))
+		if values[r.Key] = string(r.Value); r.Deleted {
+			delete(values, r.Key)
+		}
+	}
+	require.Equal(t, values, valuesOf(t, table.Scan("")))
+}
