@@ -40,11 +40,14 @@ func (f *fakeTopic) Append(_ context.Context, accepted, _ []*table.Write) (int, 
 	return len(accepted), nil
 }
 
-func (f *fakeTopic) Claimed() bool                         { return f.claimed.Load() }
-func (*fakeTopic) Configure(settings.Settings) error       { return errors.ErrUnsupported }
-func (*fakeTopic) TrimBefore(context.Context, int64) error { return errors.ErrUnsupported }
-func (*fakeTopic) Status() (int64, error)                  { return 0, nil }
-func (*fakeTopic) Close()                                  {}
+func (*fakeTopic) Admit(context.Context, *table.Write) error { return nil }
+func (*fakeTopic) Fit(group []*table.Write) int              { return len(group) }
+func (*fakeTopic) CatchUp(context.Context) error             { return nil }
+func (f *fakeTopic) Claimed() bool                           { return f.claimed.Load() }
+func (*fakeTopic) Configure(settings.Settings) error         { return errors.ErrUnsupported }
+func (*fakeTopic) TrimBefore(context.Context, int64) error   { return errors.ErrUnsupported }
+func (*fakeTopic) Status() (int64, error)                    { return 0, nil }
+func (*fakeTopic) Close()                                    {}
 
 func newRemoteTable(t *testing.T, cfg store.Config) *store.Table {
 	dir, env, topic := t.TempDir(), vfs.System(), new(fakeTopic)
