@@ -37,7 +37,7 @@ func openReplica(t *testing.T, env vfs.Env) *table.Table {
 
 // oldReplica has the keys old/0, old/2 and old/4, in two segments and a snapshot.
 func oldReplica(t *testing.T, env vfs.Env) *table.Table {
-	meta := partition.NewMeta(env, settings.Settings{})
+	meta := partition.NewMeta(env, settings.Settings{SegmentBytes: 4 << 10})
 	meta.Replica.Partitions = 1
 	require.NoError(t, vfs.MakeDir(env.FS, replicaDir))
 	require.NoError(t, partition.Create(env, replicaDir, meta))
