@@ -6,7 +6,7 @@ const ReservedPrefix = "\x00foldlog/"
 // CursorPrefix starts the key of a cursor's record; the cursor's name follows.
 const CursorPrefix = ReservedPrefix + "cursor/"
 
-// EraseHeaders, as a tombstone's only header, make it take the key's past with it.
+// EraseHeaders are the headers of a tombstone that takes its key's past with it.
 var EraseHeaders = Headers(nil).Add(ReservedPrefix+"erase", nil)
 
 // Reserved reports whether a key belongs to foldlog itself.
