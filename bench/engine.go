@@ -48,6 +48,7 @@ var engines = []struct {
 }{
 	{ours, openFoldlog},
 	{"Pebble", openPebble},
+	{"Pebble-64M", openRoomyPebble},
 	{"Badger", openBadger},
 	{"bbolt", openBolt},
 	{"pogreb", openPogreb},

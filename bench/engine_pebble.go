@@ -19,9 +19,16 @@ type quietLogger struct{ pebble.Logger }
 
 func (quietLogger) Infof(string, ...any) {}
 
-func openPebble(dir string, synced bool) (engine, error) {
+func openPebble(dir string, synced bool) (engine, error) { return openPebbleWith(dir, synced, 0) }
+
+// openRoomyPebble raises the memtable from its default of 4 MiB, as write-heavy users do.
+func openRoomyPebble(dir string, synced bool) (engine, error) {
+	return openPebbleWith(dir, synced, 64<<20)
+}
+
+func openPebbleWith(dir string, synced bool, memTable uint64) (engine, error) {
 	opts := &pebble.Options{
-		CacheSize: 256 << 20, MemTableSize: 64 << 20, FormatMajorVersion: pebble.FormatNewest,
+		CacheSize: 256 << 20, MemTableSize: memTable, FormatMajorVersion: pebble.FormatNewest,
 		Logger: quietLogger{pebble.DefaultLogger},
 	}
 	for i := range opts.Levels {

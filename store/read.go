@@ -68,9 +68,10 @@ func (t *Table) pinned(read func(*table.State, func(Record, error) bool) error) 
 
 func (t *Table) scan(scanner *table.Scanner, yield func(Record, error) bool) error {
 	var page []Record
+	var slab []byte
 	add := func(raw batch.Record) {
 		page = slices.Grow(page, 1)[:len(page)+1]
-		page[len(page)-1].load(&raw)
+		page[len(page)-1].load(&raw, &slab)
 	}
 	for {
 		page = page[:0]

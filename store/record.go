@@ -32,14 +32,27 @@ type Header struct {
 	Value []byte
 }
 
-// load makes r a copy of raw. The key and a short value share one allocation.
-func (r *Record) load(raw *batch.Record) {
-	const shortValue = 256 // beyond this, keeping a key must not keep its value alive
+// load makes r a copy of raw. The key and a short value share one allocation, which is cut from
+// slab, unless that is nil.
+func (r *Record) load(raw *batch.Record, slab *[]byte) {
+	const (
+		shortValue = 256  // beyond this, keeping a key must not keep its value alive
+		slabBytes  = 1024 // the most that keeping one short record keeps alive
+	)
+	size := len(raw.Key) + len(raw.Value)
 	if len(raw.Value) > shortValue || raw.Value == nil {
 		r.loadKeyed(raw, string(raw.Key), clone(raw.Value))
 		return
 	}
-	both := make([]byte, len(raw.Key)+len(raw.Value))
+	var both []byte
+	if slab == nil {
+		both = make([]byte, size)
+	} else {
+		if len(*slab) <= size {
+			*slab = make([]byte, max(size, slabBytes))
+		}
+		both, *slab = (*slab)[:size:size], (*slab)[size:]
+	}
 	n := copy(both, raw.Key)
 	copy(both[n:], raw.Value)
 	// The caller gets no slice that reaches the key's bytes, so the string never changes.

@@ -178,7 +178,7 @@ func (s *subscriber) deliver() error {
 					return err
 				}
 			}
-			event.load(&r.Record)
+			event.load(&r.Record, nil) // no slab: a mirror keeps a few of many records for long
 			if event.Kind, event.Next, held = KindPut, s.after(r.Offset+1), true; event.Deleted {
 				event.Kind = KindDelete
 			}

@@ -26,7 +26,7 @@ func (w *Writer) hashTable() ([]slot, error) {
 	}
 	h := &w.header
 	in := bufio.NewReaderSize(io.MultiReader(io.NewSectionReader(w.file, headerBytes, w.flushed), bytes.NewReader(w.buf)),
-		int(min(h.EntryBytes, writeBuffer))+w.longestKey+2*binary.MaxVarintLen64)
+		int(min(h.EntryBytes, copyStep))+w.longestKey+2*binary.MaxVarintLen64)
 	slots := make([]slot, h.Slots)
 	type pending struct {
 		slot

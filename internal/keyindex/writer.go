@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	writeBuffer = 256 << 10
+	copyStep = 256 << 10
 	// syncStep keeps the dirty pages few, since a writer's own sync waits behind them on the disk.
 	syncStep = 4 << 20
 )
@@ -25,7 +25,7 @@ type Writer struct {
 	path   string
 	file   vfs.File
 
-	buf        []byte // the end of the body, from a block's start
+	buf        []byte // the end of the body
 	flushed    int64
 	synced     int64
 	sums       []byte
@@ -55,7 +55,7 @@ func (w *Writer) add(key, encoded []byte, versions []Version) error {
 	w.buf = binary.AppendUvarint(binary.AppendUvarint(w.buf, uint64(len(key))), uint64(count))
 	w.buf, w.longestKey = append(w.buf, key...), max(w.longestKey, len(key))
 	var last Kind
-	for part := range slices.Chunk(encoded, writeBuffer/versionSize*versionSize) {
+	for part := range slices.Chunk(encoded, copyStep/versionSize*versionSize) {
 		w.buf, last = append(w.buf, part...), decodeVersion(part[len(part)-versionSize:], 0).Kind
 		w.spill()
 	}
@@ -76,15 +76,21 @@ func (w *Writer) add(key, encoded []byte, versions []Version) error {
 }
 
 func (w *Writer) spill() {
-	if len(w.buf) >= writeBuffer {
-		w.flush(len(w.buf) &^ (1<<blockShift - 1))
+	if n := vfs.HugePage - int((headerBytes+w.flushed)%vfs.HugePage); len(w.buf) >= n {
+		w.flush(n)
 	}
 }
 
-// flush writes the first n bytes of the buffer, which are whole blocks or the body's end.
+// flush writes the first n bytes of the buffer, and adds them to their blocks' checksums.
 func (w *Writer) flush(n int) {
-	for block := range slices.Chunk(w.buf[:n], 1<<blockShift) {
-		w.sums = le.AppendUint32(w.sums, batch.CRC(0, block))
+	for at, data := w.flushed, w.buf[:n]; len(data) > 0; {
+		into := int(at & (1<<blockShift - 1))
+		if into == 0 {
+			w.sums = le.AppendUint32(w.sums, 0)
+		}
+		part, sum := data[:min(len(data), 1<<blockShift-into)], w.sums[len(w.sums)-4:]
+		le.PutUint32(sum, batch.CRC(le.Uint32(sum), part))
+		at, data = at+int64(len(part)), data[len(part):]
 	}
 	w.writeAt(w.buf[:n], headerBytes+w.flushed)
 	w.buf, w.flushed = w.buf[:copy(w.buf, w.buf[n:])], w.flushed+int64(n)

@@ -9,11 +9,8 @@ import (
 	"github.com/foldlog/foldlog/internal/vfs"
 )
 
-const (
-	writeBuffer = 1 << 20
-	// syncStep keeps the dirty pages few, since a writer's own sync waits behind them on the disk.
-	syncStep = 4 << 20
-)
+// syncStep keeps the dirty pages few, since a writer's own sync waits behind them on the disk.
+const syncStep = 4 << 20
 
 // Writer writes a whole new segment, under its staged name if its generation is not zero.
 type Writer struct {
@@ -42,15 +39,17 @@ func (s *Summary) Fits(b batch.Batch) bool {
 // Append adds a batch, which must fit.
 func (w *Writer) Append(b batch.Batch) error {
 	w.Add(b)
-	if w.buf = append(w.buf, b...); len(w.buf) < writeBuffer {
+	if w.buf = append(w.buf, b...); len(w.buf) < vfs.HugePage {
 		return nil
 	}
-	return w.flush(w.unsynced >= syncStep)
+	n := len(w.buf) - len(w.buf)%vfs.HugePage
+	return w.flush(n, w.unsynced+n >= syncStep)
 }
 
-func (w *Writer) flush(sync bool) error {
-	_, err := w.file.WriteAt(w.buf, w.Size-int64(len(w.buf)))
-	w.buf, w.unsynced = w.buf[:0], w.unsynced+len(w.buf)
+// flush writes the first n bytes of the buffer.
+func (w *Writer) flush(n int, sync bool) error {
+	_, err := w.file.WriteAt(w.buf[:n], w.Size-int64(len(w.buf)))
+	w.buf, w.unsynced = w.buf[:copy(w.buf, w.buf[n:])], w.unsynced+n
 	if err != nil || !sync {
 		return err
 	}
@@ -60,7 +59,7 @@ func (w *Writer) flush(sync bool) error {
 
 // Finish syncs and closes the segment's three files. Their names are not yet durable.
 func (w *Writer) Finish() error {
-	err := errors.Join(w.flush(true), w.file.Close())
+	err := errors.Join(w.flush(len(w.buf), true), w.file.Close())
 	w.file = nil
 	if err != nil {
 		return err

@@ -14,6 +14,10 @@ import (
 // TempSuffix ends the name of a file that is still being written.
 const TempSuffix = ".tmp"
 
+// HugePage is the step in which to write a file that will be mapped. Linux can then cache each step
+// as one page, which spares random reads most of their TLB misses.
+const HugePage = 2 << 20
+
 // ReadFile returns a whole file. One of more than limit bytes is ErrCorrupt.
 func ReadFile(fsys FS, name string, limit int64) ([]byte, error) {
 	f, err := fsys.Open(name)
