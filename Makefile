@@ -64,8 +64,8 @@ apidiff: bin/apidiff
 	@test -n '$(BASE)' || { echo 'usage: make apidiff BASE=<commit>' >&2; exit 2; }
 	@set -e; old=$$(mktemp -d); trap 'rm -rf "$$old"' EXIT; module=$$(go list -m); \
 	git archive -o "$$old/base.tar" '$(BASE)'; \
-	(cd "$$old" && tar xf base.tar && '$(CURDIR)/bin/apidiff' -m -w api "$$module" 2>log || { cat log >&2; exit 1; }); \
-	bin/apidiff -m -incompatible "$$old/api" "$$module" >"$$old/breaks" 2>"$$old/log" || { cat "$$old/log" >&2; exit 1; }; \
+	(cd "$$old" && tar xf base.tar && '$(CURDIR)/bin/apidiff' -m -w api "$$module" 2>errors || { cat errors >&2; exit 1; }); \
+	bin/apidiff -m -incompatible "$$old/api" "$$module" >"$$old/breaks" 2>"$$old/errors" || { cat "$$old/errors" >&2; exit 1; }; \
 	if [ -s "$$old/breaks" ]; then cat "$$old/breaks"; exit 1; fi; echo 'The API is compatible with $(BASE).'
 
 bin/apidiff:
