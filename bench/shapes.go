@@ -139,6 +139,10 @@ func singlePuts(dir string, tableCount, subscribers int, scans bool) (figures, e
 		if tables[i], err = db.Table(fmt.Sprint("t", i), &store.Config{FlushInterval: flushInterval}); err != nil {
 			return nil, err
 		}
+		// The first write after opening commits the table's metadata, which is not what is measured.
+		if _, err := tables[i].Delete(context.Background(), "first"); err != nil {
+			return nil, err
+		}
 	}
 	var idle sync.WaitGroup
 	var failure atomic.Pointer[error]
