@@ -30,6 +30,7 @@ func (t *Table) writeOne(ctx context.Context, key string, value []byte) (int64, 
 	if err := checkKey(key); err != nil {
 		return Absent, err
 	}
+	t.engine().Prefetch(key)
 	w := t.newWriter()
 	defer w.free()
 	w.add(&batch.Record{Time: t.engine().Env().Clock.Now().UnixMilli(), Key: []byte(key), Value: value})

@@ -1,10 +1,10 @@
 package batch
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/foldlog/foldlog/internal/errs"
@@ -65,13 +65,33 @@ func (w *Builder) Add(r *Record) {
 	w.count++
 	w.maxTime = max(w.maxTime, r.Time)
 
-	headers := int64(r.Headers.Len())
+	var headers int64
+	if len(r.Headers) > 0 {
+		headers = int64(r.Headers.Len())
+	}
 	size := 1 + varintSize(timeDelta) + varintSize(offsetDelta) + varintSize(headers) + len(r.Headers) +
 		varintSize(int64(len(r.Key))) + len(r.Key) + varintSize(int64(len(r.Value))) + len(r.Value)
-	buf := append(binary.AppendVarint(w.buf, int64(size)), 0)
-	buf = binary.AppendVarint(binary.AppendVarint(buf, timeDelta), offsetDelta)
-	buf = appendBytes(appendBytes(buf, r.Key), r.Value)
-	w.buf = append(binary.AppendVarint(buf, headers), r.Headers...)
+	at := len(w.buf)
+	buf := slices.Grow(w.buf, varintSize(int64(size))+size)[:at+varintSize(int64(size))+size]
+	at = putVarint(buf, at, int64(size))
+	buf[at] = 0 // the attributes
+	at = putVarint(buf, putVarint(buf, at+1, timeDelta), offsetDelta)
+	at = putVarint(buf, at, lengthOf(r.Key))
+	at = putVarint(buf, at+copy(buf[at:], r.Key), lengthOf(r.Value))
+	if at = putVarint(buf, at+copy(buf[at:], r.Value), headers); at < len(buf) {
+		copy(buf[at:], r.Headers)
+	}
+	w.buf = buf
+}
+
+// putVarint writes v at buf[at:], and returns the position after it.
+func putVarint(buf []byte, at int, v int64) int {
+	u := uint64(v<<1 ^ v>>63)
+	for ; u >= 0x80; at, u = at+1, u>>7 {
+		buf[at] = byte(u) | 0x80
+	}
+	buf[at] = byte(u)
+	return at + 1
 }
 
 func varintSize(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }

@@ -21,7 +21,8 @@ type Headers []byte
 
 // Add appends one header. A nil value is null.
 func (h Headers) Add(key string, value []byte) Headers {
-	return appendBytes(append(binary.AppendVarint(h, int64(len(key))), key...), value)
+	h = append(binary.AppendVarint(h, int64(len(key))), key...)
+	return append(binary.AppendVarint(h, lengthOf(value)), value...)
 }
 
 // All yields each header's key and value.
@@ -61,8 +62,10 @@ func (b Batch) Decode(data []byte, r *Record) (int, error) {
 	data = data[:at+int(length)]
 	timeDelta, at := readVarint(data, at+1) // past the attributes, which are unused
 	offsetDelta, at := readVarint(data, at)
-	r.Key, at = readBytes(data, at)
-	r.Value, at = readBytes(data, at)
+	keyLength, at := readVarint(data, at) // readBytes is too large for the compiler to inline
+	r.Key, at = cut(data, at, keyLength)
+	valueLength, at := readVarint(data, at)
+	r.Value, at = cut(data, at, valueLength)
 	headers, at := readVarint(data, at)
 	if at < 0 || headers < 0 || offsetDelta < 0 || offsetDelta > math.MaxInt32 {
 		return 0, errRecord
@@ -89,7 +92,7 @@ func readVarint(data []byte, at int) (int64, int) {
 	for shift := uint(0); uint(at) < uint(len(data)) && shift < 64; shift += 7 {
 		c := data[at]
 		at++
-		u |= uint64(c&0x7f) << shift
+		u |= uint64(c&0x7f) << (shift & 63)
 		if c < 0x80 {
 			return int64(u>>1) ^ -int64(u&1), at
 		}
@@ -99,6 +102,11 @@ func readVarint(data []byte, at int) (int64, int) {
 
 func readBytes(data []byte, at int) ([]byte, int) {
 	n, at := readVarint(data, at)
+	return cut(data, at, n)
+}
+
+// cut returns the n bytes at data[at:], or nil if n is negative, and the position after them.
+func cut(data []byte, at int, n int64) ([]byte, int) {
 	switch {
 	case at < 0 || n > int64(len(data)-at):
 		return nil, -1
@@ -109,11 +117,12 @@ func readBytes(data []byte, at int) ([]byte, int) {
 	return data[at:end:end], end
 }
 
-func appendBytes(dst, data []byte) []byte {
+// lengthOf is a field's length as it is encoded.
+func lengthOf(data []byte) int64 {
 	if data == nil {
-		return binary.AppendVarint(dst, -1)
+		return -1
 	}
-	return append(binary.AppendVarint(dst, int64(len(data))), data...)
+	return int64(len(data))
 }
 
 // Records steps through the records of one batch after another, reusing its memory.

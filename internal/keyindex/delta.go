@@ -80,6 +80,12 @@ func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64)
 	return erasureEnd
 }
 
+// Prefetch starts loading the slot of a key that will soon be added.
+func (d *Delta) Prefetch(key string) {
+	slots := *d.slots.Load()
+	prefetch.Value(&slots[home(maphash.String(d.seed, key)>>32, len(slots))])
+}
+
 type addition struct {
 	bytes []byte
 	tag   uint64

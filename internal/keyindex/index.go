@@ -83,7 +83,7 @@ func (ix *Index) LatestIn(log *partition.Set, key string, end int64) (Version, e
 	if err != nil {
 		return Version{}, err
 	}
-	return ix.Snapshot.latest(e, end)
+	return ix.Snapshot.latest(&e, end)
 }
 
 // Versions returns the key's versions in [from, end), oldest first, less those before an erasure.

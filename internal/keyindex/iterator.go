@@ -15,7 +15,6 @@ type Iterator struct {
 	snapshot   *Snapshot
 	entry      entry  // the snapshot's next key; its count is 0 after the last
 	inSnapshot bool   // entry is the current key's
-	last       []byte // its last version, checked; may be nil
 	ahead      []byte // checked bytes of the snapshot that follow entry; may be empty
 	deltas     []deltaCursor
 	err        error
@@ -109,21 +108,16 @@ func (it *Iterator) Next() bool {
 	return found
 }
 
-// advance moves to the snapshot's next entry. Most have one-byte lengths and lie in a block that was
-// checked for the last, and are read in place.
+// advance moves to the snapshot's next entry. Most lie in a block that was checked for the last.
 func (it *Iterator) advance() {
-	s, e, position := it.snapshot, &it.entry, it.entry.end()
-	if a := it.ahead; len(a) > 2 && a[0]|a[1] < 0x80 && a[1] > 0 {
-		keyEnd := 2 + int(a[0])
-		if size := keyEnd + int(a[1])*versionSize; size <= len(a) {
-			e.key, e.versions, e.count = a[2:keyEnd], position+int64(keyEnd), int64(a[1])
-			it.last, it.ahead = a[size-versionSize:size], a[size:]
-			return
-		}
+	position := it.entry.end()
+	if size := it.entry.decodeShort(it.ahead, position); size > 0 {
+		it.ahead = it.ahead[size:]
+		return
 	}
-	*e, it.err = s.entryAt(position)
-	if it.last, it.ahead = nil, nil; e.count > 0 {
-		it.ahead = s.read(e.end(), min(e.end()|(1<<blockShift-1)+1, s.EntryBytes))
+	it.entry, it.err = it.snapshot.entryAt(position)
+	if it.ahead = nil; it.entry.count > 0 {
+		it.ahead = it.snapshot.restOfBlock(it.entry.end())
 	}
 }
 
@@ -142,10 +136,7 @@ func (it *Iterator) Latest(end int64) (Version, error) {
 	if !it.inSnapshot {
 		return Version{}, nil
 	}
-	if it.last != nil && end >= it.snapshot.End {
-		return decodeVersion(it.last, it.snapshot.Generation), nil
-	}
-	return it.snapshot.latest(it.entry, end)
+	return it.snapshot.latest(&it.entry, end)
 }
 
 // appendNewVersions appends the current key's versions in the deltas, oldest first.

@@ -17,7 +17,10 @@ import (
 const lookahead = 32
 
 // slot is the two words of a snapshot's slot.
-type slot struct{ entry, record uint64 }
+type slot struct {
+	entry uint64
+	place place
+}
 
 // hashTable reads the entries back, which costs less memory than keeping each one's hash and place.
 func (w *Writer) hashTable() ([]slot, error) {
@@ -34,13 +37,13 @@ func (w *Writer) hashTable() ([]slot, error) {
 	}
 	group := make([]pending, 0, lookahead)
 	for position := int64(0); position < h.EntryBytes; {
-		hash, record, size, err := w.readEntry(in, h.EntryBytes-position)
+		hash, at, size, err := w.readEntry(in, h.EntryBytes-position)
 		if err != nil {
 			return nil, err
 		}
 		home, tag := slotOf(hash, h.Slots)
 		prefetch.Value(&slots[home])
-		group = append(group, pending{slot{tag | uint64(position+1), record}, home})
+		group = append(group, pending{slot{tag | uint64(position+1), at}, home})
 		if position += size; len(group) == lookahead || position >= h.EntryBytes {
 			for _, p := range group {
 				insert(slots, p.home, p.slot)
@@ -51,8 +54,8 @@ func (w *Writer) hashTable() ([]slot, error) {
 	return slots, nil
 }
 
-// readEntry returns the hash of the next entry's key, the second word of its slot, and its size.
-func (w *Writer) readEntry(in *bufio.Reader, left int64) (hash, record uint64, size int64, err error) {
+// readEntry returns the hash of the next entry's key, the place of its last record, and its size.
+func (w *Writer) readEntry(in *bufio.Reader, left int64) (hash uint64, at place, size int64, err error) {
 	head, err := in.Peek(int(min(int64(w.longestKey)+2*binary.MaxVarintLen64, left)))
 	if err != nil {
 		return 0, 0, 0, err
@@ -70,10 +73,9 @@ func (w *Writer) readEntry(in *bufio.Reader, left int64) (hash, record uint64, s
 	if err != nil {
 		return 0, 0, 0, err
 	}
-	v := decodeVersion(last, 0)
-	record = uint64(v.Offset-w.header.Start)>>w.header.offsetShift()<<32 | uint64(v.Position())
+	at = placeOf(decodeVersion(last, 0), &w.header)
 	_, err = in.Discard(versionSize)
-	return hash, record, size, err
+	return hash, at, size, err
 }
 
 func decodeVersion(data []byte, generation int64) Version {

@@ -23,8 +23,7 @@ const (
 	versionSize = 20 // offset << 2 | kind, then the hint's three fields
 
 	// A slot's first word is the low bits of the key's hash above the entry's position + 1, or 0 if
-	// it is empty. Its second only says where to start loading the key's last record, so that this
-	// overlaps reading the entry: the offset, roughly, above the position.
+	// it is empty. Its second is a place.
 	slotSize     = 16
 	positionBits = 40
 	// xxhash collisions can be made at will, so a key that meets this many full slots, or this many
@@ -58,9 +57,6 @@ func (h *Header) slotsAt() int64 {
 }
 func (h *Header) bodyBytes() int64 { return h.slotsAt() + slotSize*h.Slots }
 func (h *Header) blocks() int64    { return (h.bodyBytes() + 1<<blockShift - 1) >> blockShift }
-
-// offsetShift fits the offsets that the snapshot covers into 32 bits.
-func (h *Header) offsetShift() int { return bits.Len64(uint64(h.End-h.Start) >> 32) }
 
 // Size is the size of the snapshot's file.
 func (h *Header) Size() int64 { return headerBytes + h.bodyBytes() + 4*h.blocks() }
@@ -148,13 +144,34 @@ type entry struct {
 	key      []byte
 	versions int64 // their position
 	count    int64
+	last     []byte // its last version, checked; may be nil
 }
 
 func (e entry) end() int64 { return e.versions + e.count*versionSize }
 
-func (s *Snapshot) entryAt(position int64) (entry, error) {
-	if position == s.EntryBytes {
-		return entry{}, nil
+// decodeShort reads the entry at the start of checked data, which lies at position, if it has
+// one-byte lengths and is whole there, as most are. It returns the entry's size, or else 0.
+func (e *entry) decodeShort(data []byte, position int64) int {
+	if len(data) < 2 || data[0]|data[1] >= 0x80 || data[1] == 0 {
+		return 0
+	}
+	keyEnd := 2 + int(data[0])
+	size := keyEnd + int(data[1])*versionSize
+	if size > len(data) {
+		return 0
+	}
+	e.key, e.versions, e.count, e.last = data[2:keyEnd], position+int64(keyEnd), int64(data[1]), data[size-versionSize:size]
+	return size
+}
+
+// restOfBlock returns the checked entries from position to the end of its block, or nil.
+func (s *Snapshot) restOfBlock(position int64) []byte {
+	return s.read(position, min(position|(1<<blockShift-1)+1, s.EntryBytes))
+}
+
+func (s *Snapshot) entryAt(position int64) (e entry, _ error) {
+	if position == s.EntryBytes || e.decodeShort(s.restOfBlock(position), position) > 0 {
+		return e, nil
 	}
 	head := s.read(position, min(position+2*binary.MaxVarintLen64, s.EntryBytes))
 	length, n := binary.Uvarint(head)
@@ -162,7 +179,7 @@ func (s *Snapshot) entryAt(position int64) (entry, error) {
 	if n <= 0 || m <= 0 || count == 0 || max(length, count) > uint64(s.EntryBytes) {
 		return entry{}, ErrDamaged
 	}
-	e := entry{versions: position + int64(n+m) + int64(length), count: int64(count)}
+	e = entry{versions: position + int64(n+m) + int64(length), count: int64(count)}
 	data := s.read(position, e.versions)
 	if data == nil || e.end() > s.EntryBytes {
 		return entry{}, ErrDamaged
@@ -193,12 +210,15 @@ func (s *Snapshot) countBelow(e entry, offset int64) (int64, error) {
 	})
 }
 
-func (s *Snapshot) latest(e entry, end int64) (Version, error) {
-	n, err := s.countBelow(e, end)
+func (s *Snapshot) latest(e *entry, end int64) (Version, error) {
+	if e.last != nil && end >= s.End {
+		return decodeVersion(e.last, s.Generation), nil
+	}
+	n, err := s.countBelow(*e, end)
 	if n == 0 || err != nil {
 		return Version{}, err
 	}
-	return s.version(e, n-1)
+	return s.version(*e, n-1)
 }
 
 func (s *Snapshot) appendVersions(versions []Version, e entry, from, end int64) ([]Version, error) {
@@ -220,6 +240,14 @@ func slotOf(hash uint64, slots int64) (int64, uint64) {
 
 func hasTag(slot, tag uint64) bool { return (slot^tag)>>positionBits == 0 }
 
+// Prefetch starts loading the key's slot. It needs no hold, and does nothing to a nil Snapshot.
+func (s *Snapshot) Prefetch(key string) {
+	if s != nil {
+		i, _ := slotOf(xxhash.Sum64String(key), s.Slots)
+		prefetch.Bytes(s.body, s.slotsAt+slotSize*i)
+	}
+}
+
 // find returns the key's entry. Unless log is nil, it starts loading the key's last record there.
 func (s *Snapshot) find(key string, log *partition.Set) (entry, error) {
 	i, tag := slotOf(xxhash.Sum64String(key), s.Slots)
@@ -236,8 +264,8 @@ func (s *Snapshot) find(key string, log *partition.Set) (entry, error) {
 			position := int64(slot-tag) - 1
 			prefetch.Bytes(s.body, position)
 			prefetch.Bytes(s.body, position+int64(len(key))+versionSize)
-			if place := le.Uint64(data[8:]); log != nil {
-				log.Prefetch(s.Start+int64(place>>32)<<s.offsetShift(), uint32(place))
+			if log != nil {
+				log.Prefetch(place(le.Uint64(data[8:])).decode(&s.Header))
 			}
 			if e, err := s.entryAt(position); err != nil || string(e.key) == key {
 				return e, err

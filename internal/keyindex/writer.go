@@ -116,7 +116,7 @@ func (w *Writer) Finish() error {
 	w.buf = append(append(w.buf, make([]byte, h.fencesAt()-h.EntryBytes)...), w.fences...)
 	w.buf = append(w.buf, make([]byte, h.slotsAt()-h.fencesAt()-int64(len(w.fences)))...)
 	for _, slot := range slots {
-		w.buf = le.AppendUint64(le.AppendUint64(w.buf, slot.entry), slot.record)
+		w.buf = le.AppendUint64(le.AppendUint64(w.buf, slot.entry), uint64(slot.place))
 		w.spill()
 	}
 	w.flush(len(w.buf))

@@ -85,12 +85,13 @@ func plainRecord(seg *segment.Segment, position int64) []byte {
 // Position is where in its segment the record starts, unless its batch is compressed.
 func (h Hint) Position() uint32 { return h.Batch + batch.HeaderSize + h.Record }
 
-// Prefetch starts loading the first bytes of a record that will soon be fetched. A wrong offset or
-// position only wastes the effort.
-func (s *Set) Prefetch(offset int64, position uint32) {
+// Prefetch starts loading the first bytes of a record that will soon be fetched, and its batch's
+// header. A wrong offset or position only wastes the effort.
+func (s *Set) Prefetch(offset int64, header, position uint32) {
 	const line = 64
 	memory := s.Segments[s.Find(offset)].Memory()
 	prefetch.Bytes(memory, int64(position))
 	prefetch.Bytes(memory, int64(position)+line)
 	prefetch.Bytes(memory, int64(position)+2*line)
+	prefetch.Bytes(memory, int64(header))
 }

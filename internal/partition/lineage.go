@@ -20,6 +20,9 @@ type Lineage []Epoch
 
 // At returns the epoch that vouches for the offsets below end.
 func (l Lineage) At(end int64) uint64 {
+	if last := l[len(l)-1]; last.First < end {
+		return last.ID
+	}
 	i := sort.Search(len(l), func(i int) bool { return l[i].First >= end })
 	return l[max(i-1, 0)].ID
 }

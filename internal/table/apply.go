@@ -28,6 +28,9 @@ func (t *Table) apply(draft *State, r *partition.Reader) error {
 	return r.Err()
 }
 
+// Prefetch starts loading what apply will need for a key, so that this overlaps writing its record.
+func (t *Table) Prefetch(key string) { t.state.Load().index.Load().Growing().Prefetch(key) }
+
 // replay needs stateMu. It applies the log from a draft's end up to end.
 func (t *Table) replay(draft *State, end int64) error {
 	log := partition.View{Set: draft.Set, End: end}

@@ -96,6 +96,23 @@ func (s *State) Get(key string, lens Lens, use Copier) (bool, error) {
 	return found, err
 }
 
+// getNow is Get through the lens Now, under one guard in place of two. Whatever goes wrong is left
+// for Get to name or to mend.
+func (s *State) getNow(key string, use Copier) (found bool, _ error) {
+	live := false
+	err := vfs.Guard(func() error {
+		v, err := s.index.Load().LatestIn(s.Set, key, s.End)
+		if live = v.Live(s.Start()); live {
+			found, err = s.fetch(v, use)
+		}
+		return err
+	})
+	if err != nil || found != live {
+		return s.Get(key, s.Now(), use)
+	}
+	return found, nil
+}
+
 func (s *State) getAtTime(key string, ms int64, use Copier) (found bool, err error) {
 	versions, err := s.Versions(key, 0)
 	for _, v := range slices.Backward(versions) {

@@ -97,7 +97,7 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 			return err
 		} else if v.Live(s.Start()) {
 			sc.versions = append(sc.versions, v)
-			s.Set.Prefetch(v.Offset, v.Position())
+			s.Set.Prefetch(v.Offset, v.Batch, v.Position())
 		}
 	}
 	sc.from = string(it.Key) + "\x00"

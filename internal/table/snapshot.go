@@ -17,7 +17,7 @@ type tailLimit struct {
 }
 
 var (
-	runningTail = tailLimit{records: 256 << 10, bytes: 64 << 20, scaled: true}
+	runningTail = tailLimit{records: 512 << 10, bytes: 64 << 20, scaled: true}
 	closingTail = tailLimit{records: 8 << 10, bytes: 4 << 20}
 )
 

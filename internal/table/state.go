@@ -67,9 +67,10 @@ func (t *Table) Lookup(key string, use Copier) (found bool, err error) {
 		if s.closed {
 			return false, t.Closed()
 		}
+		s.snapshot.Prefetch(key)
 		var stripe *refs.Stripe
 		if stripe, held = s.lookups.Enter(); held {
-			found, err = s.Get(key, s.Now(), use)
+			found, err = s.getNow(key, use)
 		}
 		if s.lookups.Leave(stripe) {
 			s.free()

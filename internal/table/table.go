@@ -60,9 +60,10 @@ type Table struct {
 	source partition.Source
 	log    *partition.Log // the source, if the table is writable; else nil
 
-	life   context.Context // ends when closing begins
-	cancel context.CancelFunc
-	jobs   sync.RWMutex // upkeep holds it shared, so that Close can wait
+	closing atomic.Bool     // set just before life ends; cheaper to ask, for each record read
+	life    context.Context // ends when closing begins
+	cancel  context.CancelFunc
+	jobs    sync.RWMutex // upkeep holds it shared, so that Close can wait
 
 	cleaning chan struct{} // holds a token during a cleaning; a channel, so that waiting can be given up
 	erasedAt atomic.Int64  // when the oldest erasure that is still in the files was applied; 0 if none is
@@ -129,6 +130,7 @@ func newTable(opts Options) *Table {
 
 func (t *Table) start() (*Table, error) {
 	if err := t.load(); err != nil {
+		t.closing.Store(true)
 		t.cancel()
 		return nil, errors.Join(err, t.source.Close())
 	}
@@ -162,9 +164,13 @@ func (t *Table) Settings() (given, full *settings.Settings) {
 
 // Closed returns ErrClosed once closing has begun, and nil before.
 func (t *Table) Closed() error {
-	if t.life.Err() == nil {
+	if !t.closing.Load() {
 		return nil
 	}
+	return t.errClosed()
+}
+
+func (t *Table) errClosed() error {
 	return fmt.Errorf("%w: table %s was dropped or its store was closed", errs.ErrClosed, t.opts.Name)
 }
 
@@ -205,6 +211,7 @@ func (t *Table) Close() error { return t.close(true) }
 func (t *Table) Abandon() error { return t.close(false) }
 
 func (t *Table) close(keep bool) error {
+	t.closing.Store(true)
 	t.cancel()
 	if t.opts.Remote != nil {
 		t.opts.Remote.Close()
