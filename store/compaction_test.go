@@ -15,7 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/sim/simfs"
+	"github.com/foldlog/foldlog/internal/table"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -31,6 +33,21 @@ func (r *rig) duringCleaning(act func()) {
 	})
 	require.NoError(r.t, r.engine().Clean())
 	require.True(r.t, ran, "the cleaner wrote nothing")
+}
+
+// Kafka's clients can write such records, and a backup of a broker brings them.
+func TestCompactionKeepsRecordsThatHaveNoKey(t *testing.T) {
+	r := newRig(t, store.Config{}, store.Options{})
+	r.put("k", "old")
+	var b batch.Builder
+	b.Reset(0, batch.None)
+	b.Add(&batch.Record{Time: r.now().UnixMilli(), Value: []byte("v")})
+	keyless, err := b.Finish()
+	require.NoError(t, err)
+	require.NoError(t, r.engine().Commit(background, &table.Write{Batch: keyless}))
+	r.put("k", "new")
+	r.compact()
+	require.Equal(t, []int64{1, 2}, r.offsets())
 }
 
 func TestCompactionKeepsOffsetsTimesAndHeadersInEveryCodec(t *testing.T) {

@@ -80,6 +80,7 @@ type round struct {
 
 	latest           *offsetMap // of the keys in [mapStart, mapEnd)
 	winners          bitset     // their offsets, from mapStart; may be nil
+	keyless          bool       // a record there has no key, and so stays although it is no winner
 	mapStart, mapEnd int64
 	// The records that outdate others lie below shadowEnd, and no mapped time is after mapTime.
 	shadowEnd, mapTime int64
@@ -154,6 +155,7 @@ type mapped struct {
 func (r *round) mapBatch(b batch.Batch) (bool, error) {
 	it, group := &r.records, r.group[:0]
 	for it.Reset(b); it.Next(); {
+		r.keyless = r.keyless || it.Key == nil
 		if it.Offset < r.mapStart || it.Key == nil || r.ErasuresOnly && !it.Erases() {
 			continue
 		}

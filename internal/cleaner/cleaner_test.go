@@ -50,3 +50,18 @@ func TestDeadlinesGoFirstAndThenTheDirtiest(t *testing.T) {
 	require.True(t, overdue.MoreUrgent(dirtier))
 	require.False(t, dirtier.MoreUrgent(overdue))
 }
+
+func TestHasAnyAgreesWithEachBit(t *testing.T) {
+	random := rand.New(rand.NewPCG(testutil.Seed(t), 0))
+	for range 5000 {
+		var marks bitset
+		for range random.IntN(4) {
+			marks.set(random.Int64N(200))
+		}
+		from, end, want := random.Int64N(260), random.Int64N(260), false
+		for i := from; i < end; i++ {
+			want = want || marks.has(i)
+		}
+		require.Equal(t, want, marks.hasAny(from, end), "%b from %d to %d", marks, from, end)
+	}
+}

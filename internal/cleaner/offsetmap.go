@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"encoding/binary"
+	"math/bits"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -184,6 +185,16 @@ func (m *offsetMap) winners(from, end int64) bitset {
 type bitset []uint64
 
 func (b bitset) has(i int64) bool { return i>>6 < int64(len(b)) && b[i>>6]&(1<<(i&63)) != 0 }
+
+// hasAny reports whether a bit in [from, end) is set.
+func (b bitset) hasAny(from, end int64) bool {
+	for i := from; i < end && i>>6 < int64(len(b)); i = (i | 63) + 1 {
+		if word := b[i>>6] >> (i & 63); word != 0 {
+			return i+int64(bits.TrailingZeros64(word)) < end
+		}
+	}
+	return false
+}
 
 func (b *bitset) set(i int64) {
 	for i>>6 >= int64(len(*b)) {

@@ -44,6 +44,10 @@ func (r *round) plan(sum *segment.Summary) (*plan, error) {
 }
 
 func (r *round) planBatch(p *plan, b batch.Batch, place int64) error {
+	if r.whollyOutdated(b) {
+		p.fates, p.changed, p.shadowed = append(p.fates, dropped), true, true
+		return nil
+	}
 	horizon, hasHorizon := b.DeleteHorizon()
 	expired := hasHorizon && horizon <= r.now
 	var kept, keptBytes int64
@@ -86,6 +90,13 @@ func (r *round) planBatch(p *plan, b batch.Batch, place int64) error {
 	}
 	p.fates, p.size, p.changed = append(p.fates, f), p.size+size, p.changed || f != copied
 	return it.Err()
+}
+
+// whollyOutdated reports, without decoding b, that it has records and that every one is outdated.
+// False proves nothing.
+func (r *round) whollyOutdated(b batch.Batch) bool {
+	return r.winners != nil && !r.keyless && b.Count() > 0 && b.BaseOffset() >= r.mapStart && b.NextOffset() < r.mapEnd &&
+		!r.winners.hasAny(b.BaseOffset()-r.mapStart, b.NextOffset()-r.mapStart)
 }
 
 // outdated reports whether a mapped record of the same key follows rec.

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/partition"
 	"github.com/foldlog/foldlog/internal/prefetch"
 )
@@ -28,7 +29,10 @@ type Delta struct {
 	arena   arena
 	bytes   atomic.Int64
 	order   order
-	group   []addition // only Add uses it
+
+	// Only the goroutine that adds uses these.
+	group     []addition
+	rehearsed batch.Batch // whose records group holds, if not nil
 }
 
 type deltaKey struct {
@@ -53,90 +57,6 @@ func NewDelta(start, generation int64) *Delta {
 
 // Full reports whether further batches must go to a new delta.
 func (d *Delta) Full() bool { return d.entries.len.Load() >= maxDeltaEntries }
-
-// Add notes the records of the batch that r has moved to, whose offsets are above all before them.
-// It shows each key to seeKey, unless that is nil, and returns one above the last erasure, or 0.
-func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64) {
-	d.bytes.Add(r.Batch.Size())
-	group := d.group[:0]
-	for r.NextInBatch() {
-		if r.Key == nil {
-			continue
-		}
-		if seeKey != nil {
-			seeKey(r.Key)
-		}
-		a := addition{r.Key, maphash.Bytes(d.seed, r.Key) >> 32, deltaEntry{offset: r.Offset, hint: r.Hint(), kind: KindOf(&r.Record)}}
-		if a.kind == Erasure {
-			erasureEnd = a.offset + 1
-		}
-		slots := *d.slots.Load()
-		prefetch.Value(&slots[home(a.tag, len(slots))])
-		if group = append(group, a); len(group) == lookahead {
-			group = d.addGroup(group)
-		}
-	}
-	d.group = d.addGroup(group)
-	return erasureEnd
-}
-
-// Prefetch starts loading the slot of a key that will soon be added.
-func (d *Delta) Prefetch(key string) {
-	slots := *d.slots.Load()
-	prefetch.Value(&slots[home(maphash.String(d.seed, key)>>32, len(slots))])
-}
-
-type addition struct {
-	bytes []byte
-	tag   uint64
-	deltaEntry
-}
-
-// addGroup returns group emptied. It first loads what is probably each key, so that those misses overlap.
-func (d *Delta) addGroup(group []addition) []addition {
-	if len(group) > 1 {
-		slots := *d.slots.Load()
-		for i := range group {
-			if slot := slots[home(group[i].tag, len(slots))].Load(); slot>>32 == group[i].tag && slot != 0 {
-				group[i].key = uint32(slot)
-				prefetch.Value(d.keys.at(uint32(slot)))
-			}
-		}
-		for i := range group {
-			if group[i].key != 0 {
-				prefetch.Bytes(d.key(group[i].key), 0)
-			}
-		}
-	}
-	for i := range group {
-		d.add(group[i].bytes, group[i].tag, group[i].deltaEntry)
-	}
-	clear(group)
-	return group[:0]
-}
-
-func (d *Delta) add(key []byte, tag uint64, entry deltaEntry) {
-	keyID, slot := d.probe(tag, view(key))
-	if keyID == 0 {
-		var k *deltaKey
-		keyID, k = d.keys.next()
-		k.bytes = d.arena.add(key)
-		d.keys.len.Store(keyID)
-		slot.Store(tag<<32 | uint64(keyID))
-		if slots := *d.slots.Load(); int(keyID) > len(slots)/2 {
-			d.grow(slots)
-		}
-	}
-	k := d.keys.at(keyID)
-	id, e := d.entries.next()
-	entry.previous, entry.key = k.latest.Load(), keyID
-	*e = entry
-	d.entries.len.Store(id)
-	k.latest.Store(id)
-	if entry.kind == Erasure {
-		k.erasure.Store(id)
-	}
-}
 
 // probe returns the key's id, or 0 and the slot that it would take.
 func (d *Delta) probe(tag uint64, key string) (uint32, *atomic.Uint64) {

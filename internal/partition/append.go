@@ -8,6 +8,7 @@ import (
 	"github.com/foldlog/foldlog/internal/errs"
 	"github.com/foldlog/foldlog/internal/segment"
 	"github.com/foldlog/foldlog/internal/settings"
+	"github.com/foldlog/foldlog/internal/vfs"
 )
 
 // Entry is a batch to append, and afterwards where it went.
@@ -18,6 +19,9 @@ type Entry struct {
 
 // maxRunBytes bounds the buffer in which batches are joined for one write.
 const maxRunBytes = 4 << 20
+
+// manyRecords is the least for which BeforeSync saves more than starting the disk early costs.
+const manyRecords = 128
 
 // CheckSize returns ErrTooLarge if the settings, with defaults, do not allow a batch of size bytes.
 func CheckSize(s *settings.Settings, size int64) error {
@@ -86,7 +90,7 @@ func (l *Log) append(entries []Entry) (int, error) {
 			}
 			continue
 		}
-		if err := l.write(l.join(run), &next, next.End); err != nil {
+		if err := l.write(run, &next, next.End); err != nil {
 			return done, err
 		}
 		done += len(run)
@@ -145,13 +149,13 @@ func (l *Log) join(run []Entry) []byte {
 	return l.buf
 }
 
-// write puts data at the tail, syncs if that is due, and only then shows it to readers. next and
+// write puts a run at the tail, syncs if that is due, and only then shows it to readers. next and
 // end describe the segment and the log with it.
-func (l *Log) write(data []byte, next *segment.Tracker, end int64) error {
+func (l *Log) write(run []Entry, next *segment.Tracker, end int64) error {
 	if err := l.Err(); err != nil {
 		return err
 	}
-	s := &l.set.Load().Settings
+	s, data := &l.set.Load().Settings, l.join(run)
 	l.allocated = max(l.allocated, next.Size)
 	if _, err := l.file.WriteAt(data, l.tail.Size); err != nil {
 		return l.takeBack(err)
@@ -160,6 +164,10 @@ func (l *Log) write(data []byte, next *segment.Tracker, end int64) error {
 	l.unsynced += next.Records - l.tail.Records
 	if !l.SuppliedLineage && (s.SyncsEveryWrite() || s.FlushRecords > 0 && l.unsynced >= s.FlushRecords) {
 		l.zeroAhead(len(data), next.Size, s.SegmentBytes)
+		if l.BeforeSync != nil && len(run) == 1 && run[0].Batch.Count() >= manyRecords {
+			vfs.StartWriteback(l.file, next.Size)
+			l.BeforeSync(run[0])
+		}
 		if err := l.syncTo(next, end); err != nil {
 			return err
 		}

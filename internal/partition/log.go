@@ -30,7 +30,9 @@ type Options struct {
 
 	// These tell of work for Flush, for Sweep and for the cleaner, and of a sync. None may block.
 	OnUnflushed, OnGarbage, OnRoll func()
-	OnSync                         func(took time.Duration)
+	// BeforeSync is given a large batch that is on its way to the disk, and is not yet durable or visible.
+	BeforeSync func(Entry)
+	OnSync     func(took time.Duration)
 }
 
 // Log is a partition open for writing. Its locks are taken in the order of their fields.

@@ -31,6 +31,14 @@ func (t *Table) apply(draft *State, r *partition.Reader) error {
 // Prefetch starts loading what apply will need for a key, so that this overlaps writing its record.
 func (t *Table) Prefetch(key string) { t.state.Load().index.Load().Growing().Prefetch(key) }
 
+// rehearse needs writeMu, which keeps out apply. It reads a batch for the index while the disk works.
+func (t *Table) rehearse(e partition.Entry) {
+	s, r := t.state.Load(), new(partition.Reader)
+	if r.Load(s.Set, e.Batch, e.Position); r.NextBatch() {
+		s.index.Load().Growing().Rehearse(r)
+	}
+}
+
 // replay needs stateMu. It applies the log from a draft's end up to end.
 func (t *Table) replay(draft *State, end int64) error {
 	log := partition.View{Set: draft.Set, End: end}

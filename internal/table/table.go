@@ -98,6 +98,7 @@ func Open(dir string, opts Options) (*Table, error) {
 		OnGarbage:   func() { opts.Wake(JobTidy) },
 		OnRoll:      func() { opts.Wake(JobRetain) },
 		OnSync:      t.meters.syncs.observe,
+		BeforeSync:  t.rehearse,
 	})
 	if err != nil {
 		return nil, err
