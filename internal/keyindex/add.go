@@ -8,9 +8,6 @@ import (
 	"github.com/foldlog/foldlog/internal/prefetch"
 )
 
-// maxRehearsed bounds the memory that Rehearse takes, at 64 bytes for each record.
-const maxRehearsed = 4096
-
 // An addition is a record on its way into a delta. They go in groups, whose cache misses overlap.
 type addition struct {
 	bytes []byte
@@ -25,7 +22,7 @@ func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64)
 	ready := len(d.rehearsed) > 0 && &d.rehearsed[0] == &r.Batch[0] && d.group[0].offset == r.Batch.BaseOffset()
 	for more := true; more; {
 		if more = !ready; more {
-			d.group = d.group[:0]
+			d.forget()
 			more = d.gather(r)
 		}
 		for i := range d.group {
@@ -37,19 +34,27 @@ func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64)
 				erasureEnd = a.offset + 1
 			}
 		}
-		clear(d.group)
 	}
-	d.rehearsed = nil
+	d.forget()
 	return erasureEnd
+}
+
+// forget empties the group, which points into a batch.
+func (d *Delta) forget() {
+	clear(d.group)
+	d.group, d.rehearsed = d.group[:0], nil
+}
+
+// WorthRehearsing reports whether b is for Rehearse. Fewer records would not repay starting the disk
+// early, and more would take much memory, at 64 bytes each. Add would decompress a batch again.
+func WorthRehearsing(b batch.Batch) bool {
+	return b.Count() >= 128 && b.Count() <= 4096 && b.Codec() == batch.None
 }
 
 // Rehearse does the part of the next Add that changes nothing, for a caller who is waiting for the
 // disk. It must not run beside Add, and the batch must stay as it is until then.
 func (d *Delta) Rehearse(r *partition.Reader) {
-	d.rehearsed, d.group = nil, d.group[:0]
-	if r.Batch.Codec() != batch.None || r.Batch.Count() > maxRehearsed {
-		return
-	}
+	d.forget()
 	for more := true; more; {
 		more = d.gather(r)
 	}

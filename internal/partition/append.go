@@ -8,7 +8,6 @@ import (
 	"github.com/foldlog/foldlog/internal/errs"
 	"github.com/foldlog/foldlog/internal/segment"
 	"github.com/foldlog/foldlog/internal/settings"
-	"github.com/foldlog/foldlog/internal/vfs"
 )
 
 // Entry is a batch to append, and afterwards where it went.
@@ -19,9 +18,6 @@ type Entry struct {
 
 // maxRunBytes bounds the buffer in which batches are joined for one write.
 const maxRunBytes = 4 << 20
-
-// manyRecords is the least for which BeforeSync saves more than starting the disk early costs.
-const manyRecords = 128
 
 // CheckSize returns ErrTooLarge if the settings, with defaults, do not allow a batch of size bytes.
 func CheckSize(s *settings.Settings, size int64) error {
@@ -164,9 +160,8 @@ func (l *Log) write(run []Entry, next *segment.Tracker, end int64) error {
 	l.unsynced += next.Records - l.tail.Records
 	if !l.SuppliedLineage && (s.SyncsEveryWrite() || s.FlushRecords > 0 && l.unsynced >= s.FlushRecords) {
 		l.zeroAhead(len(data), next.Size, s.SegmentBytes)
-		if l.BeforeSync != nil && len(run) == 1 && run[0].Batch.Count() >= manyRecords {
-			vfs.StartWriteback(l.file, next.Size)
-			l.BeforeSync(run[0])
+		if err := l.rehearse(run, next.Size); err != nil {
+			return err
 		}
 		if err := l.syncTo(next, end); err != nil {
 			return err
@@ -180,6 +175,22 @@ func (l *Log) write(run []Entry, next *segment.Tracker, end int64) error {
 	l.active.Publish(next)
 	l.end.Store(end)
 	return nil
+}
+
+// rehearse sets the disk to work on a lone batch, if the owner has something to do with it meanwhile.
+func (l *Log) rehearse(run []Entry, size int64) error {
+	if l.Rehearsal == nil || len(run) != 1 {
+		return nil
+	}
+	work := l.Rehearsal(run[0])
+	if work == nil {
+		return nil
+	}
+	err := l.startWriteback(l.file, size)
+	if err == nil {
+		work()
+	}
+	return err
 }
 
 // takeBack durably removes what a failed write left, so that its error means "not written".

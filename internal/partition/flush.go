@@ -39,6 +39,16 @@ func (l *Log) noteBacklog(size int64) {
 	}
 }
 
+// startWriteback holds syncMu, so that no sync can succeed over pages that a failure has just lost.
+func (l *Log) startWriteback(file vfs.File, size int64) error {
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	if file != l.file {
+		return nil // A roll has synced it.
+	}
+	return l.stop(file.StartWriteback(size))
+}
+
 // Sync makes every append so far durable. Appends go on meanwhile.
 func (l *Log) Sync() error {
 	l.appendMu.Lock()
@@ -107,7 +117,9 @@ func (l *Log) Flush() (time.Duration, error) {
 		return 0, nil
 	}
 	if b := l.backlog.Swap(nil); b != nil {
-		vfs.StartWriteback(b.file, b.size)
+		if err := l.startWriteback(b.file, b.size); err != nil {
+			return 0, err
+		}
 	}
 	if interval := l.flushInterval(&set.Settings); interval > 0 && l.until(&l.unsyncedSince, interval) < 0 {
 		if err := l.Sync(); err != nil {

@@ -30,9 +30,11 @@ type Options struct {
 
 	// These tell of work for Flush, for Sweep and for the cleaner, and of a sync. None may block.
 	OnUnflushed, OnGarbage, OnRoll func()
-	// BeforeSync is given a large batch that is on its way to the disk, and is not yet durable or visible.
-	BeforeSync func(Entry)
-	OnSync     func(took time.Duration)
+	OnSync                         func(took time.Duration)
+
+	// Rehearsal is given a batch that is written, and not yet durable or visible. It returns what to
+	// do while the disk works on it, or nil.
+	Rehearsal func(Entry) func()
 }
 
 // Log is a partition open for writing. Its locks are taken in the order of their fields.

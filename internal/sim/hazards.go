@@ -89,7 +89,7 @@ func (r *run) suffer(op simfs.Op) {
 	for _, t := range r.model.tables {
 		if dir := t.name + "-0"; filepath.Base(op.Path) == dir || filepath.Base(filepath.Dir(op.Path)) == dir {
 			t.troubled = true
-			logSync := op.Kind == simfs.OpSync && strings.HasSuffix(op.Path, ".log")
+			logSync := (op.Kind == simfs.OpSync || op.Kind == simfs.OpWriteback) && strings.HasSuffix(op.Path, ".log")
 			t.syncFailed = t.syncFailed || logSync && r.tables[t.name] != nil
 			return
 		}

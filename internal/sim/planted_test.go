@@ -101,6 +101,10 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"	if err := file.Sync(); err != nil {\n		return err",
 	},
 	{
+		"a failed writeback is ignored", "internal/partition/flush.go",
+		"return l.stop(file.StartWriteback(size))", "_ = file.StartWriteback(size)\n	return nil",
+	},
+	{
 		"recovery trusts the page cache", "internal/partition/recover.go",
 		"copyRange(in.file, synced, in.file, synced, tail.Size-synced)", "error(nil)",
 	},
@@ -150,6 +154,7 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 var hunters = []string{
 	"^TestExpiredTombstoneMisleads",
 	"^TestCrashAtEveryFileOperation/^projection/windows=true",
+	"^TestEveryCallFailsInTurn/^long_batch",
 	"^TestRandomRuns$",
 }
 

@@ -68,6 +68,7 @@ func scripts() map[string]plan {
 		"close and open":  {setup: filled(buffered), script: []step{closeStore, on(one, put("c", 10))}},
 		"recovery":        {setup: filled(buffered, put("c", 100)), script: []step{killProcess, on(one, roll)}},
 		"zeros ahead":     {setup: zeroed, script: []step{on(one, put("d", 600)), closeStore, on(one, roll)}},
+		"long batch":      {setup: zeroed, script: onOne(writeMany, put("c", 10))},
 		"projection": {
 			setup:  []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 1 << 10, FlushRecords: 100}), on(sourceTable, project)},
 			script: []step{on(sourceTable, put("c", 40)), on(sourceTable, remove("d", false)), on(sourceTable, project)},

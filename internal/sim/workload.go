@@ -65,6 +65,7 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 	kinds := []stepKind{
 		{30, 1, onAny(writeBatch)},
 		{4, 0, onAny(putLarge)},
+		{3, 0, onAny(writeMany)},
 		{6, 0, onAny(clean)},
 		{4, 0, onAny(retain)},
 		{3, 0, onAny(snapshot)},

@@ -132,6 +132,19 @@ func writeBatch(r *run, table *store.Table, t *tableModel) error {
 	return r.commit(table, t, &d)
 }
 
+// writeMany writes a batch that is long enough to be rehearsed, if a segment holds one.
+func writeMany(r *run, table *store.Table, t *tableModel) error {
+	var d draft
+	for range min(130, table.Config().SegmentBytes/128) {
+		if r.oneIn(4) {
+			r.addDelete(&d, r.anyKey(), t.name != sourceTable && r.oneIn(32))
+		} else {
+			r.addPut(&d, t, r.anyKey(), 1)
+		}
+	}
+	return r.commit(table, t, &d)
+}
+
 // putLarge fills a good part of a segment. A few of them make the log write zeros ahead.
 func putLarge(r *run, table *store.Table, t *tableModel) error {
 	return put(r.anyKey(), int(table.Config().SegmentBytes/6))(r, table, t)

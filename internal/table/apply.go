@@ -31,11 +31,16 @@ func (t *Table) apply(draft *State, r *partition.Reader) error {
 // Prefetch starts loading what apply will need for a key, so that this overlaps writing its record.
 func (t *Table) Prefetch(key string) { t.state.Load().index.Load().Growing().Prefetch(key) }
 
-// rehearse needs writeMu, which keeps out apply. It reads a batch for the index while the disk works.
-func (t *Table) rehearse(e partition.Entry) {
-	s, r := t.state.Load(), new(partition.Reader)
-	if r.Load(s.Set, e.Batch, e.Position); r.NextBatch() {
-		s.index.Load().Growing().Rehearse(r)
+// rehearsal needs writeMu, which keeps out apply. Its work reads a batch for the index.
+func (t *Table) rehearsal(e partition.Entry) func() {
+	if !keyindex.WorthRehearsing(e.Batch) {
+		return nil
+	}
+	return func() {
+		s, r := t.state.Load(), new(partition.Reader)
+		if r.Load(s.Set, e.Batch, e.Position); r.NextBatch() {
+			s.index.Load().Growing().Rehearse(r)
+		}
 	}
 }
 

@@ -98,7 +98,7 @@ func Open(dir string, opts Options) (*Table, error) {
 		OnGarbage:   func() { opts.Wake(JobTidy) },
 		OnRoll:      func() { opts.Wake(JobRetain) },
 		OnSync:      t.meters.syncs.observe,
-		BeforeSync:  t.rehearse,
+		Rehearsal:   t.rehearsal,
 	})
 	if err != nil {
 		return nil, err
@@ -219,7 +219,7 @@ func (t *Table) close(keep bool) error {
 	}
 	t.jobs.Lock()
 	defer t.jobs.Unlock()
-	t.awaitGroup() // Later ones see that life has ended.
+	t.awaitGroup() // Later ones see that it is closing.
 	if t.state.Load().closed {
 		return nil
 	}

@@ -108,6 +108,8 @@ func (f osFile) WriteAt(p []byte, off int64) (int, error) {
 func (f osFile) Truncate(size int64) error { return classify(f.File.Truncate(size)) }
 func (f osFile) Sync() error               { return classify(syncData(f.File)) }
 
+func (f osFile) StartWriteback(bytes int64) error { return classify(startWriteback(f.File, bytes)) }
+
 func (f osFile) Size() (int64, error) {
 	info, err := f.Stat()
 	if err != nil {

@@ -7,5 +7,5 @@ import "os"
 // syncData is F_FULLFSYNC on macOS and FlushFileBuffers on Windows.
 func syncData(f *os.File) error { return f.Sync() }
 
-// StartWriteback does nothing where the system has no such call.
-func StartWriteback(File, int64) {}
+// startWriteback does nothing where the system has no such call.
+func startWriteback(*os.File, int64) error { return nil }

@@ -66,6 +66,9 @@ type File interface {
 	Truncate(size int64) error
 	// Sync makes the contents and the size durable, but not the name.
 	Sync() error
+	// StartWriteback has the system begin to write the first bytes, so that Sync has less to wait for.
+	// It makes nothing durable. A failure is as grave as Sync's, and the next Sync may not repeat it.
+	StartWriteback(bytes int64) error
 	// Map maps length bytes (at least one) read-only. The mapping shows later writes and outlives
 	// the File. Where a mapping cannot reach past the end of the file, as on Windows, asking for
 	// that is errors.ErrUnsupported, and a mapped file cannot be truncated.

@@ -171,6 +171,17 @@ func (f *file) Sync() error {
 	})
 }
 
+// StartWriteback has no effect unless it fails, as any unsynced sector may survive a crash already.
+func (f *file) StartWriteback(int64) error {
+	return f.process.faultyCall(Op{Kind: OpWriteback, Path: f.path}, func(fault Fault) error {
+		err := f.check(false, 0)
+		if err == nil && fault == Fail {
+			f.node.failSync()
+		}
+		return err
+	})
+}
+
 func (f *file) Map(length int64) (vfs.Mapping, error) {
 	var m *mapping
 	err := f.process.call(Op{Kind: OpMap, Path: f.path, Length: length}, func() error {

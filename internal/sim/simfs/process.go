@@ -25,24 +25,25 @@ type Kind string
 
 // The kinds of Op.
 const (
-	OpOpen     Kind = "open"
-	OpEdit     Kind = "edit"
-	OpCreate   Kind = "create"
-	OpRename   Kind = "rename"
-	OpRemove   Kind = "remove"
-	OpMkdir    Kind = "mkdir"
-	OpList     Kind = "list"
-	OpStat     Kind = "stat"
-	OpSyncDir  Kind = "syncdir"
-	OpLock     Kind = "lock"
-	OpLocked   Kind = "locked"
-	OpRead     Kind = "read"
-	OpWrite    Kind = "write"
-	OpSize     Kind = "size"
-	OpTruncate Kind = "truncate"
-	OpSync     Kind = "sync"
-	OpMap      Kind = "map"
-	OpClose    Kind = "close" // of a file, a mapping or a lock
+	OpOpen      Kind = "open"
+	OpEdit      Kind = "edit"
+	OpCreate    Kind = "create"
+	OpRename    Kind = "rename"
+	OpRemove    Kind = "remove"
+	OpMkdir     Kind = "mkdir"
+	OpList      Kind = "list"
+	OpStat      Kind = "stat"
+	OpSyncDir   Kind = "syncdir"
+	OpLock      Kind = "lock"
+	OpLocked    Kind = "locked"
+	OpRead      Kind = "read"
+	OpWrite     Kind = "write"
+	OpSize      Kind = "size"
+	OpTruncate  Kind = "truncate"
+	OpSync      Kind = "sync"
+	OpWriteback Kind = "writeback"
+	OpMap       Kind = "map"
+	OpClose     Kind = "close" // of a file, a mapping or a lock
 )
 
 // Mutates reports whether a call of this kind can change what a crash leaves behind.
@@ -83,8 +84,8 @@ const (
 	// Proceed lets the call run.
 	Proceed Fault = iota
 	// Fail returns ErrInjected and does nothing, except that a close still closes. After a
-	// failed sync, the file's unsynced sectors can be read but never reach the disk unless they
-	// are written again.
+	// failed sync or writeback, the file's unsynced sectors can be read but never reach the disk
+	// unless they are written again.
 	Fail
 	// FailLate returns ErrInjected after the call has had its effect. A write is cut short.
 	FailLate
