@@ -55,24 +55,9 @@ func (h Headers) Len() int {
 // Decode reads into r the record at the start of data, a part of b's payload, and returns its
 // size. It reads only b's header.
 func (b Batch) Decode(data []byte, r *Record) (int, error) {
-	length, at := readVarint(data, 0)
-	if at < 0 || length < 1 || length > int64(len(data)-at) {
-		return 0, errRecord
-	}
-	data = data[:at+int(length)]
-	timeDelta, at := readVarint(data, at+1) // past the attributes, which are unused
-	offsetDelta, at := readVarint(data, at)
-	keyLength, at := readVarint(data, at) // readBytes is too large for the compiler to inline
-	r.Key, at = cut(data, at, keyLength)
-	valueLength, at := readVarint(data, at)
-	r.Value, at = cut(data, at, valueLength)
-	headers, at := readVarint(data, at)
-	if at < 0 || headers < 0 || offsetDelta < 0 || offsetDelta > math.MaxInt32 {
-		return 0, errRecord
-	}
-	r.Headers = nil
-	if headers != 0 || at != len(data) {
-		if r.Headers = data[at:]; int64(r.Headers.Len()) != headers {
+	size, timeDelta, offsetDelta := decodeShort(data, r)
+	if size == 0 {
+		if size, timeDelta, offsetDelta = decode(data, r); size == 0 {
 			return 0, errRecord
 		}
 	}
@@ -80,7 +65,31 @@ func (b Batch) Decode(data []byte, r *Record) (int, error) {
 	if r.Time = b.BaseTime() + timeDelta; b.LogAppendTime() {
 		r.Time = b.MaxTime()
 	}
-	return len(data), nil
+	return size, nil
+}
+
+// decode sets r's key, value and headers. The size is 0 if the record is malformed.
+func decode(data []byte, r *Record) (size int, timeDelta, offsetDelta int64) {
+	length, at := readVarint(data, 0)
+	if at < 0 || length < 1 || length > int64(len(data)-at) {
+		return 0, 0, 0
+	}
+	data = data[:at+int(length)]
+	timeDelta, at = readVarint(data, at+1) // past the attributes, which are unused
+	offsetDelta, at = readVarint(data, at)
+	r.Key, at = readBytes(data, at)
+	r.Value, at = readBytes(data, at)
+	headers, at := readVarint(data, at)
+	if at < 0 || headers < 0 || offsetDelta < 0 || offsetDelta > math.MaxInt32 {
+		return 0, 0, 0
+	}
+	r.Headers = nil
+	if headers != 0 || at != len(data) {
+		if r.Headers = data[at:]; int64(r.Headers.Len()) != headers {
+			return 0, 0, 0
+		}
+	}
+	return len(data), timeDelta, offsetDelta
 }
 
 var errRecord = fmt.Errorf("%w: a record's fields do not fit its length", ErrMalformed)
@@ -102,11 +111,6 @@ func readVarint(data []byte, at int) (int64, int) {
 
 func readBytes(data []byte, at int) ([]byte, int) {
 	n, at := readVarint(data, at)
-	return cut(data, at, n)
-}
-
-// cut returns the n bytes at data[at:], or nil if n is negative, and the position after them.
-func cut(data []byte, at int, n int64) ([]byte, int) {
 	switch {
 	case at < 0 || n > int64(len(data)-at):
 		return nil, -1

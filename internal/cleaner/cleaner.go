@@ -174,7 +174,7 @@ func (r *round) mapBatch(b batch.Batch) (bool, error) {
 // mapGroup stops, even inside a batch, at the first key that does not fit.
 func (r *round) mapGroup(group []mapped) bool {
 	for i := range group {
-		r.latest.prefetchEntry(group[i].tag)
+		r.latest.prefetchEntry(group[i].tag, len(group[i].key))
 	}
 	for _, m := range group {
 		replaced, ok := r.latest.put(m.key, m.tag, m.offset)

@@ -43,12 +43,15 @@ func (m *offsetMap) home(tag uint64) int { return int(tag * uint64(len(m.slots))
 // prefetchSlot, and a little later prefetchEntry, start loading what put will probably need.
 func (m *offsetMap) prefetchSlot(tag uint64) { prefetch.Value(&m.slots[m.home(tag)]) }
 
-func (m *offsetMap) prefetchEntry(tag uint64) {
-	const nearby = 4
+func (m *offsetMap) prefetchEntry(tag uint64, keyLength int) {
+	const nearby = 8
 	i := m.home(tag)
 	for _, slot := range m.slots[i:min(i+nearby, len(m.slots))] {
 		if slot>>32 == tag && slot != 0 {
-			prefetch.Bytes(m.entry(uint32(slot)), entryHead)
+			entry := m.entry(uint32(slot))
+			prefetch.Bytes(entry, 0)
+			prefetch.Bytes(entry, int64(entryHead+keyLength-1))
+			return
 		}
 	}
 }

@@ -5,7 +5,7 @@ import (
 )
 
 // Relocator renews the hints that swaps have outdated. It reads each rewritten segment once, when
-// first asked about it, and keeps 17 bytes for each of its records.
+// first asked about it, and keeps at most 25 bytes for each of its records.
 type Relocator struct {
 	view     View
 	segments []*relocations
@@ -16,6 +16,9 @@ type relocations struct {
 	// Records whose relative offset >> shift is i are records[buckets[i]:buckets[i+1]].
 	buckets []uint32
 	shift   int
+	// held has a bit for each relative offset, unless that would be large. It fits the CPU's cache
+	// where records do not, and answers for the many that the cleaner has removed.
+	held []uint64
 }
 
 type relocation struct {
@@ -49,6 +52,9 @@ func (r *Relocator) Renew(offset int64, hint Hint, generation int64) (Hint, bool
 		}
 	}
 	table, relative := r.segments[i], uint32(offset-seg.Base)
+	if table.held != nil && table.held[relative/64]&(1<<(relative%64)) == 0 {
+		return hint, false, nil
+	}
 	bucket := relative >> table.shift
 	records := table.records[table.buckets[bucket]:table.buckets[bucket+1]]
 	for len(records) > 0 {
@@ -78,8 +84,13 @@ func (r *Relocator) load(i int) error {
 	span := uint64(sum.End - sum.Base)
 	table.shift = bits.Len64(span / uint64(len(table.records)/perBucket+1))
 	table.buckets = make([]uint32, span>>table.shift+2)
+	if span/64 <= uint64(len(table.records)) {
+		table.held = make([]uint64, span/64+1)
+	}
 	for _, record := range table.records {
-		table.buckets[record.offset>>table.shift+1]++
+		if table.buckets[record.offset>>table.shift+1]++; table.held != nil {
+			table.held[record.offset/64] |= 1 << (record.offset % 64)
+		}
 	}
 	for b := 1; b < len(table.buckets); b++ {
 		table.buckets[b] += table.buckets[b-1]
