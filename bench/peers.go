@@ -83,6 +83,9 @@ func spawnTrial(name string, t trial, dir string) (figures, error) {
 			}
 		}
 	}
+	if err := warm(dir); err != nil {
+		return nil, err
+	}
 	return spawn(name+"/"+t.name, dir)
 }
 

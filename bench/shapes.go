@@ -109,7 +109,7 @@ func (l layout) read(dir string, cfg store.Config) (figures, error) {
 	f, first := figures{}, newKeys(1, l.keySize).at(0)
 	s := &subject{opener: func() (engine, error) { return openTable(dir, cfg) }}
 	for _, name := range []string{"recover", "reopen"} {
-		if err := errors.Join(s.Close(), s.open()); err != nil {
+		if err := errors.Join(s.Close(), warm(dir), s.open()); err != nil {
 			return nil, err
 		}
 		began := time.Now()
@@ -118,13 +118,14 @@ func (l layout) read(dir string, cfg store.Config) (figures, error) {
 		}
 		f[name] = (s.opening + time.Since(began)).Seconds()
 	}
-	keys := randomKeys(tableKeys, l.keys, l.keySize, 1)
+	const gets = 3_000_000
+	keys := randomKeys(gets, l.keys, l.keySize, 1)
 	if l.skewed {
 		zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 0)), 1.1, 1, uint64(l.keys-1))
-		keys = pickKeys(tableKeys, l.keySize, func(int) int { return int(zipf.Uint64()) })
+		keys = pickKeys(gets, l.keySize, func(int) int { return int(zipf.Uint64()) })
 	}
 	var err error
-	f["get"], err = getRate(s.engine, keys, 1, l.valueSize, time.Second)
+	f["get"], err = getRate(s.engine, keys, 1, l.valueSize, 3*time.Second)
 	return f, errors.Join(err, s.Close())
 }
 

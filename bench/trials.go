@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -301,20 +299,4 @@ func overwrite(s *subject) (figures, error) {
 	}
 	size, err := diskUse(s.dir)
 	return figures{"overwrite": took.Seconds(), "disk": float64(size) / (keyCount * (keyBytes + valueBytes))}, err
-}
-
-func diskUse(dir string) (size int64, err error) {
-	err = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			var info fs.FileInfo
-			if info, err = entry.Info(); err == nil {
-				size += info.Size()
-			}
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // The engine removed it meanwhile.
-		}
-		return err
-	})
-	return size, err
 }
