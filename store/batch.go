@@ -105,7 +105,7 @@ func (b *Batch) MoveCursor(name string, from, to Position) {
 }
 
 func checkCursorName(name string) error {
-	if most := maxKeyBytes - len(batch.CursorPrefix); name == "" || len(name) > most {
+	if most := batch.MaxKeyBytes - len(batch.CursorPrefix); name == "" || len(name) > most {
 		return fmt.Errorf("%w: a cursor's name has %d bytes; use 1 to %d", ErrInvalid, len(name), most)
 	}
 	return nil

@@ -12,8 +12,6 @@ import (
 // Absent is the offset of a key that does not exist.
 const Absent int64 = -1
 
-const maxKeyBytes = 65_535
-
 // Record is one write to one key.
 type Record struct {
 	Offset  int64
@@ -88,9 +86,9 @@ func clone(b []byte) []byte {
 func checkKey[K string | []byte](key K) error {
 	switch {
 	case len(key) == 0:
-		return fmt.Errorf("%w: the key is empty; use 1 to %d bytes", ErrInvalid, maxKeyBytes)
-	case len(key) > maxKeyBytes:
-		return fmt.Errorf("%w: %w: a key of %d bytes; use at most %d", ErrInvalid, ErrTooLarge, len(key), maxKeyBytes)
+		return fmt.Errorf("%w: the key is empty; use 1 to %d bytes", ErrInvalid, batch.MaxKeyBytes)
+	case len(key) > batch.MaxKeyBytes:
+		return fmt.Errorf("%w: %w: a key of %d bytes; use at most %d", ErrInvalid, ErrTooLarge, len(key), batch.MaxKeyBytes)
 	case batch.Reserved(key):
 		return fmt.Errorf("%w: key %.200q has the reserved prefix %q; use another", ErrInvalid, string(key), batch.ReservedPrefix)
 	}

@@ -131,6 +131,9 @@ func (w *Builder) Finish() (Batch, error) {
 	return b, nil
 }
 
+// MaxKeyBytes bounds a new record's key.
+const MaxKeyBytes = 65_535
+
 // MaxLead is how far in the future a new record's time may lie. One further ahead would block retention.
 const MaxLead = time.Hour
 

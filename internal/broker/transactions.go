@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"encoding/binary"
 	"fmt"
 	"sort"
 	"sync"
@@ -23,12 +22,6 @@ const (
 	aborts
 )
 
-// The types of control record that end a transaction.
-const (
-	abortMarker  = 0
-	commitMarker = 1
-)
-
 func (f *logFile) noteTransaction(b batch.Batch) error {
 	if !b.Transactional() {
 		return nil
@@ -44,13 +37,14 @@ func (f *logFile) noteTransaction(b batch.Batch) error {
 	if marker.Reset(b); !marker.Next() {
 		return marker.Err() // The cleaner empties a marker only when its transaction has no data left.
 	}
-	if len(marker.Key) < 4 {
+	kind, ok := marker.ControlType()
+	if !ok {
 		return fmt.Errorf("%w: its marker has no type", batch.ErrMalformed)
 	}
-	switch binary.BigEndian.Uint16(marker.Key[2:]) {
-	case abortMarker:
+	switch kind {
+	case batch.AbortMarker:
 		m.kind = aborts
-	case commitMarker:
+	case batch.CommitMarker:
 		m.kind = commits
 	default:
 		return nil

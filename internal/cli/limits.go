@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/foldlog/foldlog/internal/batch"
@@ -38,8 +37,8 @@ func checkKey(key string) error {
 	switch {
 	case key == "":
 		return errors.New("the key is empty")
-	case len(key) > math.MaxUint16:
-		return fmt.Errorf("the key has %d bytes, over the limit of %d", len(key), math.MaxUint16)
+	case len(key) > batch.MaxKeyBytes:
+		return fmt.Errorf("the key has %d bytes, over the limit of %d", len(key), batch.MaxKeyBytes)
 	case batch.Reserved(key):
 		return fmt.Errorf("keys that start with %q are reserved", batch.ReservedPrefix)
 	}

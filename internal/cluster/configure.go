@@ -1,11 +1,9 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -76,26 +74,12 @@ func (r *Replica) checkNoCursors() error {
 	if _, err := r.reach(r.life, readCommitted); err != nil {
 		return err
 	}
-	cursors, err := r.cursorsBelow(r.table.Last().End)
+	cursors, err := r.table.CursorsBelow(r.table.Last().End)
 	if len(cursors) > 0 {
 		return fmt.Errorf("%w: table %s holds cursors, which Kafka's retention would expire; keep projections in a table without one",
 			errors.ErrUnsupported, r.link.key)
 	}
 	return err
-}
-
-func (r *Replica) cursorsBelow(offset int64) (cursors []batch.Record, err error) {
-	state, err := r.table.PinLast()
-	if err != nil {
-		return nil, err
-	}
-	defer state.Release()
-	err = state.Cursors(func(c batch.Record) {
-		if c.Offset < offset {
-			cursors = append(cursors, batch.Record{Key: bytes.Clone(c.Key), Value: bytes.Clone(c.Value)})
-		}
-	})
-	return cursors, err
 }
 
 // TrimBefore implements table.Remote.
@@ -129,14 +113,13 @@ func (r *Replica) TrimBefore(ctx context.Context, offset int64) error {
 
 // carryCursors writes again the cursors that a trim would take.
 func (r *Replica) carryCursors(ctx context.Context, offset int64) error {
-	cursors, err := r.cursorsBelow(offset)
+	cursors, err := r.table.CursorsBelow(offset)
 	if len(cursors) > 0 && !r.Claimed() {
 		return fmt.Errorf("%w: table %s has cursors below offset %d, which only its writer can carry past a trim; claim it first",
 			errors.ErrUnsupported, r.link.key, offset)
 	}
 	for i := 0; i < len(cursors) && err == nil; i++ {
 		c := &cursors[i]
-		c.Time = time.Now().UnixMilli()
 		var b batch.Builder
 		b.Reset(0, batch.None)
 		b.Add(c)

@@ -192,9 +192,11 @@ func (a *aborts) covers(b batch.Batch) bool {
 	return b.Transactional() && a.inside[id]
 }
 
-// isAbortMarker reads a control record's key: two bytes of version, then two of type.
 func isAbortMarker(b batch.Batch) bool {
 	var it batch.Records
-	it.Reset(b)
-	return it.Next() && len(it.Key) >= 4 && it.Key[2] == 0 && it.Key[3] == 0
+	if it.Reset(b); !it.Next() {
+		return false
+	}
+	kind, ok := it.ControlType()
+	return ok && kind == batch.AbortMarker
 }

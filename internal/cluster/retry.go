@@ -12,6 +12,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/batch"
 	"github.com/foldlog/foldlog/internal/errs"
+	"github.com/foldlog/foldlog/internal/vfs"
 )
 
 const (
@@ -140,10 +141,5 @@ func sole[T any](list []T) (*T, error) {
 }
 
 func sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
+	_ = vfs.System().Clock.Sleep(ctx, d) // Its callers look at ctx next.
 }

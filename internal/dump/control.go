@@ -2,7 +2,6 @@ package dump
 
 import (
 	"encoding/base64"
-	"encoding/binary"
 	"fmt"
 	"strings"
 
@@ -11,11 +10,9 @@ import (
 	"github.com/foldlog/foldlog/internal/batch"
 )
 
-// The types of control record.
+// The other types of control record.
 const (
-	abort = iota
-	commit
-	leaderChange
+	leaderChange = batch.CommitMarker + 1 + iota
 	snapshotHeader
 	snapshotFooter
 	kraftVersion
@@ -26,15 +23,16 @@ var errControl = fmt.Errorf("%w: a control record does not fit its type", batch.
 
 // control returns the end of a control record's line.
 func control(r *batch.Record) (string, error) {
-	if len(r.Key) < 4 {
+	kind, ok := r.ControlType()
+	if !ok {
 		return "", errControl
 	}
 	m := &message{kbin.Reader{Src: r.Value}}
 	var text string
-	switch kind, version := int16(binary.BigEndian.Uint16(r.Key[2:])), m.Int16(); kind {
-	case abort:
+	switch version := m.Int16(); kind {
+	case batch.AbortMarker:
 		text = fmt.Sprintf(" endTxnMarker: ABORT coordinatorEpoch: %d", m.Int32())
-	case commit:
+	case batch.CommitMarker:
 		text = fmt.Sprintf(" endTxnMarker: COMMIT coordinatorEpoch: %d", m.Int32())
 	case leaderChange:
 		voter := func() string { return m.electedVoter(version) }

@@ -19,20 +19,26 @@ type addition struct {
 // It shows each key to seeKey, unless that is nil, and returns one above the last erasure, or 0.
 func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64) {
 	d.bytes.Add(r.Batch.Size())
-	ready := len(d.rehearsed) > 0 && &d.rehearsed[0] == &r.Batch[0] && d.group[0].offset == r.Batch.BaseOffset()
+	if len(d.rehearsed) > 0 && &d.rehearsed[0] == &r.Batch[0] && d.group[0].offset == r.Batch.BaseOffset() {
+		return d.addGroup(seeKey)
+	}
+	d.forget()
 	for more := true; more; {
-		if more = !ready; more {
-			d.forget()
-			more = d.gather(r)
+		more = d.gather(r)
+		erasureEnd = max(erasureEnd, d.addGroup(seeKey))
+	}
+	return erasureEnd
+}
+
+// addGroup is Add for the records in the group, which it empties.
+func (d *Delta) addGroup(seeKey func([]byte)) (erasureEnd int64) {
+	for i := range d.group {
+		a := &d.group[i]
+		if seeKey != nil {
+			seeKey(a.bytes)
 		}
-		for i := range d.group {
-			a := &d.group[i]
-			if seeKey != nil {
-				seeKey(a.bytes)
-			}
-			if d.add(a.bytes, a.tag, a.deltaEntry); a.kind == Erasure {
-				erasureEnd = a.offset + 1
-			}
+		if d.add(a.bytes, a.tag, a.deltaEntry); a.kind == Erasure {
+			erasureEnd = a.offset + 1
 		}
 	}
 	d.forget()

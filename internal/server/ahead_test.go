@@ -1,9 +1,6 @@
 package server
 
 import (
-	"bytes"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,11 +19,7 @@ func TestCheckingAheadStopsAtDamage(t *testing.T) {
 		put(t, table, "k", value+strings.Repeat(".", 2*minSendfile))
 	}
 	require.NoError(t, table.Compact(t.Context()))
-	n.stop()
-	path := filepath.Join(n.dir, "t-0", "00000000000000000000.log")
-	data, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(path, bytes.Replace(data, []byte("third."), []byte("thirt."), 1), 0o600))
+	data := n.damage("third.", "thirt.")
 
 	n = n.restart()
 	w, size := n.dial(), batch.Batch(data).Size()

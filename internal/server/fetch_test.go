@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -226,11 +225,7 @@ func TestDamagedBatchIsNeverSent(t *testing.T) {
 		put(t, table, "k", value+strings.Repeat(".", minSendfile))
 	}
 	require.NoError(t, table.Compact(t.Context()))
-	n.stop()
-	path := filepath.Join(n.dir, "t-0", "00000000000000000000.log")
-	data, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(path, bytes.Replace(data, []byte("second"), []byte("sec0nd"), 1), 0o600))
+	data := n.damage("second", "sec0nd")
 
 	n = n.restart()
 	w := n.dial()

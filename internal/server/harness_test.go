@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -87,6 +89,16 @@ func serveStore(tb testing.TB, s *store.Store, l limits) *node {
 func (n *node) restart() *node {
 	n.stop()
 	return startNodeIn(n.tb, n.dir, nil, n.limits)
+}
+
+// damage stops the node, alters the first segment of table t, and returns that as it was.
+func (n *node) damage(right, wrong string) []byte {
+	n.stop()
+	path := filepath.Join(n.dir, "t-0", "00000000000000000000.log")
+	data, err := os.ReadFile(path)
+	require.NoError(n.tb, err)
+	require.NoError(n.tb, os.WriteFile(path, bytes.Replace(data, []byte(right), []byte(wrong), 1), 0o600))
+	return data
 }
 
 func (n *node) table(name string, cfg *store.Config) *store.Table {

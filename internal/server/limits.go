@@ -15,7 +15,6 @@ const (
 	maxRequestBytes = 1 << 20 // of any other request
 	maxEntries      = 20_000  // in all the arrays of one request
 	maxInflatedSize = batch.MaxPlainBytes
-	maxKeyBytes     = 65_535
 	maxFetchBytes   = 55 << 20
 	maxFetchWait    = 30 * time.Second
 

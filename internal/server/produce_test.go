@@ -105,7 +105,7 @@ func TestBadBatchGetsKafkasCodeAndWritesNothing(t *testing.T) {
 		{"bomb", edited(func(b *kmsg.RecordBatch) { b.Attributes, b.Records = 4, bomb }), kerr.MessageTooLarge},
 		{"no sequence", stamped(1, 0, -1, record("a", "1")), kerr.InvalidRecord},
 		{"null key", second(batch.Record{Time: now, Value: []byte("v")}), kerr.InvalidRecord},
-		{"long key", second(record(strings.Repeat("k", maxKeyBytes+1), "")), kerr.InvalidRecord},
+		{"long key", second(record(strings.Repeat("k", batch.MaxKeyBytes+1), "")), kerr.InvalidRecord},
 		{"cursor", second(record(batch.CursorPrefix+"c", "")), kerr.InvalidRecord},
 		{"erasure", second(batch.Record{Time: now, Key: []byte("a"), Headers: batch.EraseHeaders}), kerr.InvalidRecord},
 		{"future", dated(now + 2*time.Hour.Milliseconds()), kerr.InvalidTimestamp},
@@ -122,7 +122,7 @@ func TestBadBatchGetsKafkasCodeAndWritesNothing(t *testing.T) {
 		assert.Equal(t, c.want, err, c.name)
 	}
 	assert.Zero(t, table.Stats().EndOffset)
-	assert.Zero(t, w.mustProduce("t", second(record(strings.Repeat("k", maxKeyBytes), ""))))
+	assert.Zero(t, w.mustProduce("t", second(record(strings.Repeat("k", batch.MaxKeyBytes), ""))))
 }
 
 func TestWrongLargestTimeIsCorrected(t *testing.T) {

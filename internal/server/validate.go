@@ -14,8 +14,6 @@ import (
 const (
 	// noTime is how a client says that a record has none.
 	noTime = -1
-	// earliestTime keeps the difference between any two times within 64 bits.
-	earliestTime = -1 << 60
 	// zstdProduceVersion is the first that may carry zstd.
 	zstdProduceVersion = 7
 )
@@ -29,7 +27,7 @@ func (s *Server) validate(data []byte, version int16, table *settings.Settings, 
 	if err := checkHeader(b, version); err != nil {
 		return nil, err
 	}
-	rules := recordRules{table, now.Add(batch.MaxLead).UnixMilli()}
+	rules := recordRules{table, batch.EarliestTime.UnixMilli(), now.Add(batch.MaxLead).UnixMilli()}
 	if b.Codec() == batch.None {
 		return b, rules.checkAll(b, b[batch.HeaderSize:])
 	}
@@ -92,8 +90,8 @@ func checkHeader(b batch.Batch, version int16) error {
 }
 
 type recordRules struct {
-	table  *settings.Settings
-	latest int64 // time that a record may have
+	table            *settings.Settings
+	earliest, latest int64 // time that a record may have
 }
 
 // checkAll also corrects the header's largest time, as a broker does: some clients leave it unset,
@@ -127,13 +125,13 @@ func (rules recordRules) check(r *batch.Record) error {
 	switch {
 	case r.Key == nil && !rules.table.KeepHistory:
 		return refuse(kerr.InvalidRecord, "record %d has no key, and the table is compacted; give it one", r.Offset)
-	case len(r.Key) > maxKeyBytes:
-		return refuse(kerr.InvalidRecord, "record %d has a key of %d bytes; use at most %d", r.Offset, len(r.Key), maxKeyBytes)
+	case len(r.Key) > batch.MaxKeyBytes:
+		return refuse(kerr.InvalidRecord, "record %d has a key of %d bytes; use at most %d", r.Offset, len(r.Key), batch.MaxKeyBytes)
 	case batch.Reserved(r.Key), hasReservedHeader(r.Headers):
 		return refuse(kerr.InvalidRecord, "record %d has a key or a header with the reserved prefix %q; use another", r.Offset, batch.ReservedPrefix)
 	case r.Time > rules.latest:
 		return refuse(kerr.InvalidTimestamp, "record %d is dated %d, more than an hour in the future; check its time and the clock", r.Offset, r.Time)
-	case r.Time < earliestTime:
+	case r.Time < rules.earliest:
 		return refuse(kerr.InvalidTimestamp, "record %d is dated %d, too far in the past to store", r.Offset, r.Time)
 	case r.Time == noTime && rules.table.RetentionTime > 0:
 		return refuse(kerr.InvalidTimestamp, "record %d has no time, so retention.ms would expire it at once; give it one", r.Offset)

@@ -125,17 +125,8 @@ func (t *Table) carryCursors(start int64) error {
 	if t.opts.Remote != nil {
 		return nil // A replica assigns no offset: whoever trims the topic carries them.
 	}
-	s, err := t.PinLast()
-	if err != nil {
-		return err
-	}
-	var cursors []batch.Record
-	err = s.Cursors(func(r batch.Record) {
-		if r.Offset < start {
-			cursors = append(cursors, batch.Record{Time: t.now(), Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)})
-		}
-	})
-	if s.Release(); err != nil || len(cursors) == 0 {
+	cursors, err := t.CursorsBelow(start)
+	if err != nil || len(cursors) == 0 {
 		return err
 	}
 	entries := make([]partition.Entry, len(cursors))
@@ -147,7 +138,7 @@ func (t *Table) carryCursors(start int64) error {
 			return err
 		}
 	}
-	if start == s.End {
+	if start == t.Last().End {
 		// In a segment of their own, they do not keep the expired one on the disk.
 		if err := t.roll(); err != nil {
 			return err
@@ -155,4 +146,19 @@ func (t *Table) carryCursors(start int64) error {
 	}
 	_, err = t.appendLocal(entries)
 	return err
+}
+
+// CursorsBelow returns the cursors that a trim at offset would take, as records to write again now.
+func (t *Table) CursorsBelow(offset int64) (cursors []batch.Record, err error) {
+	s, err := t.PinLast()
+	if err != nil {
+		return nil, err
+	}
+	defer s.Release()
+	err = s.Cursors(func(r batch.Record) {
+		if r.Offset < offset {
+			cursors = append(cursors, batch.Record{Time: t.now(), Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)})
+		}
+	})
+	return cursors, err
 }

@@ -131,8 +131,7 @@ func newTable(opts Options) *Table {
 
 func (t *Table) start() (*Table, error) {
 	if err := t.load(); err != nil {
-		t.closing.Store(true)
-		t.cancel()
+		t.beginClosing()
 		return nil, errors.Join(err, t.source.Close())
 	}
 	return t, nil
@@ -211,9 +210,14 @@ func (t *Table) Close() error { return t.close(true) }
 // Abandon is Close for a table whose files are about to be removed.
 func (t *Table) Abandon() error { return t.close(false) }
 
-func (t *Table) close(keep bool) error {
+// beginClosing sets the flag first, so that whoever is woken by the end of life finds it.
+func (t *Table) beginClosing() {
 	t.closing.Store(true)
 	t.cancel()
+}
+
+func (t *Table) close(keep bool) error {
+	t.beginClosing()
 	if t.opts.Remote != nil {
 		t.opts.Remote.Close()
 	}
