@@ -11,7 +11,7 @@ import (
 	"github.com/foldlog/foldlog/store"
 )
 
-// releasedTable is what was written to a table of testdata/format1, as noted when it was written.
+// releasedTable is what was written to a table in testdata, as noted when it was written.
 type releasedTable struct {
 	Config   store.Config
 	Start    int64
@@ -20,22 +20,30 @@ type releasedTable struct {
 	Position store.Position // taken before the last batch
 }
 
-// The store in testdata/format1 stands for users' data. If this fails, the code is wrong: never
+// The stores in testdata stand for users' data. If one does not open whole, the code is wrong: never
 // write that store again.
-func TestAStoreOfFormat1OpensWhole(t *testing.T) {
-	text, err := os.ReadFile("testdata/format1.json")
+func TestAStoreOfFormat1OpensWhole(t *testing.T) { checkReleasedStore(t, "testdata/format1") }
+
+// This store's writer got SIGKILL. Every table has records beyond its key snapshot. One also has zeros
+// after its last batch, one has unsynced batches, one a pending erasure, and one a cleaning under way.
+func TestAKilledStoreOfFormat1OpensWhole(t *testing.T) {
+	checkReleasedStore(t, "testdata/format1-killed")
+}
+
+func checkReleasedStore(t *testing.T, source string) {
+	text, err := os.ReadFile(source + ".json")
 	require.NoError(t, err)
 	var want map[string]releasedTable
 	require.NoError(t, json.Unmarshal(text, &want))
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
+	require.NoError(t, os.CopyFS(dir, os.DirFS(source)))
 
 	for _, readOnly := range []bool{true, false} {
 		db, err := store.Open(dir, &store.Options{ReadOnly: readOnly})
 		require.NoError(t, err)
 		tables, err := db.Tables()
 		require.NoError(t, err)
-		require.Len(t, tables, 6)
+		require.Len(t, tables, len(want))
 		for _, info := range tables {
 			table, err := db.Table(info.Name, nil)
 			require.NoError(t, err)

@@ -150,6 +150,14 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	},
 }
 
+// The bugs are planted by matching source text. This test always runs, so that a change to the
+// engine cannot disarm one unnoticed.
+func TestEveryBugCanStillBePlanted(t *testing.T) {
+	for _, bug := range plantedBugs {
+		writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
+	}
+}
+
 // hunters are the tests that look for the planted bugs, the quickest first.
 var hunters = []string{
 	"^TestExpiredTombstoneMisleads",
