@@ -28,10 +28,10 @@ test-kafka:
 		$$(grep -rl --include='*_test.go' --exclude-dir=bench '^func TestKafka' . | xargs -n1 dirname | sort -u)
 
 sim:
-	FOLDLOG_SIM_TIME=$(SIMTIME) go test -v -count 1 -timeout 0 -run '^TestRandomRuns' ./internal/sim
+	FOLDLOG_SIM_TIME=$(SIMTIME) go test -v -count 1 -timeout 0 -run '^TestRandomRuns' ./internal/test/sim
 
 planted-bugs:
-	FOLDLOG_SIM_PLANT=1 go test -v -count 1 -timeout 0 -run 'Planted' ./internal/sim
+	FOLDLOG_SIM_PLANT=1 go test -v -count 1 -timeout 0 -run 'Planted' ./internal/test/sim
 
 fuzz:
 	grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's/:func / /' | while read -r file target; do \

@@ -13,7 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/foldlog/foldlog/internal/kafkatest"
+	"github.com/foldlog/foldlog/internal/test/kafkatest"
 	"github.com/foldlog/foldlog/store"
 )
 

@@ -10,10 +10,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/cleaner"
-	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/solo"
-	"github.com/foldlog/foldlog/internal/vfs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/storage/cleaner"
+	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/standalone"
 	"github.com/foldlog/foldlog/log"
 )
 
@@ -30,7 +30,7 @@ type Options struct {
 func Dirtiest(logs ...*log.Log) (dirtiest *log.Log) {
 	var worst cleaner.Assessment
 	for _, l := range logs {
-		v, err := (*solo.Log)(l).Partition().Pin()
+		v, err := (*standalone.Log)(l).Partition().Pin()
 		if err != nil {
 			continue // It is closed.
 		}
@@ -54,7 +54,7 @@ func Clean(ctx context.Context, l *log.Log, opts Options) error {
 		return fmt.Errorf("%w: a limit in %+v is negative; leave it zero for the default", log.ErrInvalid, opts)
 	}
 	c := cleaner.New(vfs.System().Clock, cmp.Or(opts.Memory, cleaner.DefaultMemory), 1, opts.Rate)
-	return (*solo.Log)(l).Upkeep(func(p *partition.Log, v partition.View) error {
+	return (*standalone.Log)(l).Upkeep(func(p *partition.Log, v partition.View) error {
 		end := assess(v).End
 		if end <= v.Start() {
 			return nil

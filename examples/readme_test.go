@@ -31,7 +31,7 @@ func TestTheREADMEsProgramRuns(t *testing.T) {
 func TestImportingStoreLinksNoKafkaClientCommandLineOrPrometheus(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "../store").Output()
 	require.NoError(t, err)
-	require.Contains(t, string(out), "internal/partition")
+	require.Contains(t, string(out), "internal/storage/partition")
 	for _, unwanted := range []string{"franz-go", "cobra", "prometheus", "runtime/cgo"} {
 		require.NotContains(t, string(out), unwanted)
 	}

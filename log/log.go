@@ -12,10 +12,10 @@ import (
 	"iter"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/errs"
-	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/solo"
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/standalone"
 )
 
 // These are the errors of the same names in package store. Test for them with errors.Is.
@@ -48,17 +48,17 @@ type Header struct {
 }
 
 // Log is a directory of segments, which one process at a time may have open.
-type Log solo.Log
+type Log standalone.Log
 
 // Open opens the log in dir, or creates it if dir is empty or missing. The settings have Kafka's
 // names, such as "segment.bytes"; they are stored, and those not given stay as they were. By
 // default every append is synced and nothing expires.
 func Open(dir string, settings map[string]string) (*Log, error) {
-	l, err := solo.Open(dir, settings)
+	l, err := standalone.Open(dir, settings)
 	return (*Log)(l), err
 }
 
-func (l *Log) partition() *partition.Log { return (*solo.Log)(l).Partition() }
+func (l *Log) partition() *partition.Log { return (*standalone.Log)(l).Partition() }
 
 // Append writes one or more records as a batch, whole or not at all, and returns the last one's
 // offset. Their own offsets are ignored. A zero Time is now, and one more than an hour ahead is
@@ -156,7 +156,7 @@ func (l *Log) Roll() error { return l.partition().Roll() }
 // Maintain syncs if flush.ms has passed, and deletes the segments that retention has expired. Call
 // it now and then, and at least as often as flush.ms.
 func (l *Log) Maintain() error {
-	return (*solo.Log)(l).Upkeep(func(log *partition.Log, _ partition.View) error {
+	return (*standalone.Log)(l).Upkeep(func(log *partition.Log, _ partition.View) error {
 		if _, err := log.Flush(); err != nil {
 			return err
 		}
@@ -166,8 +166,8 @@ func (l *Log) Maintain() error {
 
 // TrimBefore expires every record below offset. One beyond the end is ErrInvalid.
 func (l *Log) TrimBefore(offset int64) error {
-	return (*solo.Log)(l).Upkeep(func(log *partition.Log, _ partition.View) error { return log.Trim(offset) })
+	return (*standalone.Log)(l).Upkeep(func(log *partition.Log, _ partition.View) error { return log.Trim(offset) })
 }
 
 // Close waits for upkeep that is under way, syncs, and unlocks the directory. A second call is a no-op.
-func (l *Log) Close() error { return (*solo.Log)(l).Close() }
+func (l *Log) Close() error { return (*standalone.Log)(l).Close() }

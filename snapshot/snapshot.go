@@ -11,10 +11,10 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
-	"github.com/foldlog/foldlog/internal/errs"
-	"github.com/foldlog/foldlog/internal/keyindex"
-	"github.com/foldlog/foldlog/internal/refs"
-	"github.com/foldlog/foldlog/internal/vfs"
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/refs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 // These are the errors of the same names in package store. Test for them with errors.Is.

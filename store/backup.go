@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 
-	"github.com/foldlog/foldlog/internal/backup"
+	"github.com/foldlog/foldlog/internal/engine/backup"
 )
 
 // Backup copies all tables as of one instant into the empty or missing dir while writes go on. The

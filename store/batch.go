@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 // Batch is written whole or not at all. The zero value is ready; it is not for concurrent use.

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/sim/simfs"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/store"
 )
 

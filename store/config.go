@@ -3,7 +3,7 @@ package store
 import (
 	"time"
 
-	"github.com/foldlog/foldlog/internal/settings"
+	"github.com/foldlog/foldlog/internal/format/settings"
 )
 
 // Config is a table's settings, each shown with its Kafka name and its default. The zero value is a

@@ -1,6 +1,6 @@
 package store
 
-import "github.com/foldlog/foldlog/internal/errs"
+import "github.com/foldlog/foldlog/internal/base/errs"
 
 // Test for these with errors.Is. The message says which table, key, file or offset, and what to do.
 var (

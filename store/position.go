@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/partition"
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
 // Position is a place in a log. One that came from an Event or a View also knows which history it

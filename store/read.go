@@ -5,8 +5,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 // Get returns the key's record. A miss is ErrNotFound with a Record whose Offset is Absent, ready

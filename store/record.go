@@ -6,7 +6,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/foldlog/foldlog/internal/batch"
+	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 // Absent is the offset of a key that does not exist.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/partition"
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/store"
 )
 

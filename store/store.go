@@ -5,9 +5,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/foldlog/foldlog/internal/manager"
-	"github.com/foldlog/foldlog/internal/manifest"
-	"github.com/foldlog/foldlog/internal/settings"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/format/settings"
 )
 
 // Options are the settings of a whole store. The zero value is the defaults.

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
 const progressInterval = time.Second

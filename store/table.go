@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/foldlog/foldlog/internal/settings"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/settings"
 )
 
 // Table is one log of keyed records, and the state that they make.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/foldlog/foldlog/internal/batch"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 // Put sets a key, and returns the record's offset once it is durable and visible. A nil value is an

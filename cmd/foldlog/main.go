@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/foldlog/foldlog/internal/cli"
+	"github.com/foldlog/foldlog/internal/tools/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

@@ -3,8 +3,8 @@ package fold
 import (
 	"time"
 
-	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/store"
 )
 

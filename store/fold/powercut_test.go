@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/foldlog/foldlog/internal/manager"
-	"github.com/foldlog/foldlog/internal/sim/simfs"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/store"
 )
 

@@ -9,10 +9,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
-	"github.com/foldlog/foldlog/internal/partition"
-	"github.com/foldlog/foldlog/internal/settings"
-	"github.com/foldlog/foldlog/internal/table"
-	"github.com/foldlog/foldlog/internal/vfs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/fold"
 )

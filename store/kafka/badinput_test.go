@@ -12,9 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"github.com/foldlog/foldlog/internal/kafkatest"
-	"github.com/foldlog/foldlog/internal/manifest"
-	"github.com/foldlog/foldlog/internal/vfs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/test/kafkatest"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/kafka"
 )

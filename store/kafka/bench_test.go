@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/foldlog/foldlog/internal/kafkatest"
+	"github.com/foldlog/foldlog/internal/test/kafkatest"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/kafka"
 )

@@ -22,8 +22,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
-	"github.com/foldlog/foldlog/internal/cli"
-	"github.com/foldlog/foldlog/internal/kafkatest"
+	"github.com/foldlog/foldlog/internal/test/kafkatest"
+	"github.com/foldlog/foldlog/internal/tools/cli"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/kafka"
 )

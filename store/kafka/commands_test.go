@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/foldlog/foldlog/internal/kafkatest"
-	"github.com/foldlog/foldlog/internal/testutil"
+	"github.com/foldlog/foldlog/internal/test/kafkatest"
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/fold"
 	"github.com/foldlog/foldlog/store/kafka"

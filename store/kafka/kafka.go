@@ -8,9 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/foldlog/foldlog/internal/cluster"
-	"github.com/foldlog/foldlog/internal/manager"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/kafka/cluster"
 	"github.com/foldlog/foldlog/store"
 )
 

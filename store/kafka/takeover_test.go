@@ -23,7 +23,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/foldlog/foldlog/internal/testutil"
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/fold"
 	"github.com/foldlog/foldlog/store/kafka"

@@ -7,9 +7,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/foldlog/foldlog/internal/manager"
-	"github.com/foldlog/foldlog/internal/manifest"
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/store"
 )
 

@@ -3,7 +3,7 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/foldlog/foldlog/internal/table"
+	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/store"
 )
 

@@ -1,0 +1,144 @@
+package vfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"slices"
+
+	"github.com/edsrzf/mmap-go"
+	"github.com/gofrs/flock"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
+)
+
+// The user's umask decides who else may read.
+const (
+	fileMode = 0o666
+	dirMode  = 0o777
+)
+
+type osFS struct{}
+
+func (osFS) Open(name string) (File, error) { return openFile(name, os.O_RDONLY) }
+func (osFS) Edit(name string) (File, error) { return openFile(name, os.O_RDWR) }
+func (osFS) Create(name string) (File, error) {
+	return openFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+}
+func (osFS) Rename(from, to string) error { return classify(rename(from, to)) }
+func (osFS) Remove(name string) error     { return classify(os.Remove(name)) }
+func (osFS) Mkdir(name string) error      { return classify(os.Mkdir(name, dirMode)) }
+func (osFS) SyncDir(dir string) error     { return classify(syncDir(dir)) }
+
+func (osFS) List(dir string) ([]string, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(0)
+	slices.Sort(names)
+	return names, err
+}
+
+func (osFS) Stat(name string) (Info, error) {
+	info, err := os.Stat(name)
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{Size: info.Size(), IsDir: info.IsDir()}, nil
+}
+
+func (osFS) Lock(name string) (io.Closer, error) {
+	lock := flock.New(name, flock.SetPermissions(fileMode))
+	switch ok, err := lock.TryLock(); {
+	case err != nil:
+		return nil, classify(err)
+	case !ok:
+		return nil, fmt.Errorf("%w: %s", errs.ErrLocked, name)
+	}
+	return lock, nil
+}
+
+func (osFS) Locked(name string) (bool, error) {
+	lock := flock.New(name, flock.SetFlag(os.O_RDONLY))
+	switch ok, err := lock.TryRLock(); {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case err != nil:
+		return false, err
+	case !ok:
+		return true, nil
+	}
+	return false, lock.Close()
+}
+
+// classify marks the errors that mean a full disk.
+func classify(err error) error {
+	if err != nil && isNoSpace(err) {
+		return fmt.Errorf("%w: %w; free some room and try again", errs.ErrNoSpace, err)
+	}
+	return err
+}
+
+type osFile struct{ *os.File }
+
+func openFile(name string, flag int) (File, error) {
+	f, err := os.OpenFile(name, flag, fileMode)
+	if err != nil {
+		return nil, classify(err)
+	}
+	return osFile{f}, nil
+}
+
+// OSFile returns the operating system's file behind f, for sendfile, or nil if there is none.
+func OSFile(f File) *os.File {
+	file, _ := f.(osFile)
+	return file.File
+}
+
+func (f osFile) WriteAt(p []byte, off int64) (int, error) {
+	n, err := f.File.WriteAt(p, off)
+	return n, classify(err)
+}
+
+func (f osFile) Truncate(size int64) error { return classify(f.File.Truncate(size)) }
+func (f osFile) Sync() error               { return classify(syncData(f.File)) }
+
+func (f osFile) StartWriteback(bytes int64) error { return classify(startWriteback(f.File, bytes)) }
+
+func (f osFile) Size() (int64, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+func (f osFile) Map(length int64) (Mapping, error) {
+	if length > math.MaxInt {
+		return nil, errors.ErrUnsupported
+	}
+	if !mapsPastEnd {
+		size, err := f.Size()
+		if err != nil {
+			return nil, err
+		}
+		if length > size {
+			return nil, errors.ErrUnsupported
+		}
+	}
+	m, err := mmap.MapRegion(f.File, int(length), mmap.RDONLY, 0, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "mmap", Path: f.Name(), Err: err}
+	}
+	return &osMapping{m}, nil
+}
+
+type osMapping struct{ m mmap.MMap }
+
+func (m *osMapping) Bytes() []byte { return m.m }
+func (m *osMapping) Close() error  { return m.m.Unmap() }

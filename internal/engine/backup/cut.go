@@ -1,0 +1,183 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+)
+
+// patience is how long a search for one instant goes on.
+const patience = time.Minute
+
+// A pin holds one table's state until it is copied.
+type pin struct {
+	entry manifest.Entry
+	table *table.Table
+	state *table.State
+}
+
+func (p *pin) release() {
+	if p.state != nil {
+		p.state.Release()
+		p.state = nil
+	}
+}
+
+// A cut is every table of a store as of one instant.
+type cut []*pin
+
+func (c cut) release() {
+	for _, p := range c {
+		p.release()
+	}
+}
+
+// takeCut pins the store's tables. It starts over if one is made or dropped meanwhile.
+func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
+	entries, err := listAll(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	for mayGoOn := patient(ctx, m); ; {
+		c, err := openAll(ctx, m, entries)
+		switch {
+		case err != nil:
+		case m.IsBroker(): // Kafka orders nothing across partitions, and a busy broker never rests.
+			err = c.renew()
+		case slices.ContainsFunc(c, follows):
+			err = c.settle(mayGoOn)
+		default:
+			err = c.pause()
+		}
+		after, listErr := m.Entries()
+		if listErr == nil && err == nil && slices.Equal(entries, after) {
+			return c, nil
+		}
+		c.release()
+		if listErr != nil {
+			return nil, listErr
+		}
+		if slices.Equal(entries, after) {
+			return nil, err
+		}
+		if entries, err = after, mayGoOn(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func follows(p *pin) bool { return p.table.Log() == nil }
+
+// listAll lists the store's tables. A replica first fetches the topics that it does not yet follow.
+func listAll(ctx context.Context, m *manager.Manager) ([]manifest.Entry, error) {
+	if m.Options().Cluster == nil {
+		return m.Entries()
+	}
+	keys, err := m.Keys()
+	for _, key := range keys {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			_, err = m.Existing(key)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m.Entries()
+}
+
+// patient returns a function that says why to give up, if it is time to. The wait starts at its
+// first call, so opening the tables does not count.
+func patient(ctx context.Context, m *manager.Manager) func() error {
+	var began time.Time
+	return func() error {
+		now := m.Options().Env.Clock.Now()
+		if began.IsZero() {
+			began = now
+		}
+		if now.Sub(began) > patience {
+			return fmt.Errorf("%w: the tables in %s never stood still together in %v, so there is no one instant to copy; "+
+				"try again, or call Store.Backup in the process that writes", errs.ErrConflict, m.Dir(), patience)
+		}
+		return ctx.Err()
+	}
+}
+
+func openAll(ctx context.Context, m *manager.Manager, entries []manifest.Entry) (c cut, err error) {
+	for _, entry := range entries {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		t, err := m.Existing(entry.Key)
+		if err != nil {
+			return nil, err
+		}
+		c = append(c, &pin{entry: entry, table: t})
+	}
+	return c, nil
+}
+
+// pause pins the tables of this process while none can publish a write. Every backup pauses them
+// in the same order, so two cannot wait for each other.
+func (c cut) pause() (err error) {
+	for _, p := range c {
+		defer p.table.Pause()()
+	}
+	for _, p := range c {
+		if p.state, err = p.table.PinLast(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settle pins tables that another process writes, and that cannot be paused. The instant is that of
+// the latest change seen: it stands once every other table, pinned before it, is found unchanged
+// after it. So one table may be as busy as it likes. The busiest are looked at first, which keeps
+// the time for which they must stand still short, however many quiet ones there are.
+func (c cut) settle(mayGoOn func() error) error {
+	if err := c.renew(); err != nil {
+		return err
+	}
+	order := slices.Clone(c)
+	slices.Reverse(order)
+	for i := 1; i < len(order); i++ {
+		p := order[i]
+		moved, err := p.renew()
+		if moved && err == nil {
+			copy(order[1:], order[:i])
+			order[0], i, err = p, 0, mayGoOn()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c cut) renew() error {
+	for _, p := range c {
+		if _, err := p.renew(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// renew pins the latest state, and reports whether its records differ from the last one's.
+func (p *pin) renew() (moved bool, err error) {
+	next, err := p.table.Pin()
+	if err != nil {
+		return false, err
+	}
+	moved = p.state == nil || p.state.End != next.End || p.state.Start() != next.Start()
+	p.release()
+	p.state = next
+	return moved, nil
+}

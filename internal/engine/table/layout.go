@@ -1,0 +1,67 @@
+package table
+
+import (
+	"strings"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/cleaner"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/segment"
+)
+
+// Layout is a table's log as an operator wants to see it.
+type Layout struct {
+	Dir        string
+	Settings   settings.Settings // with defaults
+	Start, End int64
+	Segments   []SegmentLayout // the last is the active one
+
+	// RetainedStart is where the log will start after the next check.
+	RetainedStart int64
+	Cleaner       cleaner.Assessment
+	// ErasurePending says that the files may hold erased records.
+	ErasurePending bool
+
+	Cursors []CursorLayout
+}
+
+// SegmentLayout is one segment.
+type SegmentLayout struct {
+	segment.Summary
+	Live  int64 // of its Records, those that are their key's value
+	Dirty bool  // compaction has not been through all of it
+}
+
+// CursorLayout is a cursor's name and the text of its position.
+type CursorLayout struct{ Name, Position string }
+
+// Layout describes the table. It reads the whole key index.
+func (t *Table) Layout() (Layout, error) {
+	s, err := t.Pin()
+	if err != nil {
+		return Layout{}, err
+	}
+	defer s.Release()
+	set, summaries := s.Set, s.Set.Summaries()
+	l := Layout{
+		Dir: set.Dir, Settings: set.Settings, Start: s.Start(), End: s.End, ErasurePending: s.ErasurePending(),
+		RetainedStart: partition.RetainedStart(summaries, s.Start(), s.End, &set.Settings, t.now()),
+		Cleaner:       cleaner.Assess(set.Meta, s.End, t.now()),
+	}
+	err = s.withIndex(func(ix *keyindex.Index) error {
+		l.Segments = nil
+		for _, sum := range summaries {
+			l.Segments = append(l.Segments, SegmentLayout{Summary: sum, Dirty: sum.End > set.Meta.Cleaning.CleanedEnd})
+		}
+		return ix.EachLive(s.Start(), s.End, func(v keyindex.Version) { l.Segments[set.Find(v.Offset)].Live++ })
+	})
+	if err != nil {
+		return Layout{}, err
+	}
+	err = s.Cursors(func(r batch.Record) {
+		l.Cursors = append(l.Cursors, CursorLayout{strings.TrimPrefix(string(r.Key), batch.CursorPrefix), string(r.Value)})
+	})
+	return l, err
+}

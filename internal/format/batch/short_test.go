@@ -1,0 +1,64 @@
+package batch
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/foldlog/foldlog/internal/test/testutil"
+)
+
+// tookShortcut fails unless decodeShort declines data, or reads it exactly as decode does.
+func tookShortcut(t *testing.T, data []byte) bool {
+	var short, full Record
+	size, timeDelta, offsetDelta := decodeShort(data, &short)
+	if size == 0 {
+		require.Zero(t, short)
+		return false
+	}
+	fullSize, fullTime, fullOffset := decode(data, &full)
+	require.Equal(t, []int64{int64(fullSize), fullTime, fullOffset}, []int64{int64(size), timeDelta, offsetDelta}, "% x", data)
+	require.Equal(t, full, short, "% x", data)
+	return true
+}
+
+func encodeOne(r *Record) []byte {
+	var b Builder
+	b.Reset(0, None)
+	b.SetDeleteHorizon(0) // which makes the record's time its delta
+	b.Add(r)
+	return b.buf[HeaderSize:]
+}
+
+func TestTheShortDecoderAgreesWithTheFullOne(t *testing.T) {
+	random := rand.New(rand.NewPCG(testutil.Seed(t), 0))
+	edges := []int64{-1, 0, 1, 16, 63, 64, 100, 8000, 8191, 8192}
+	edge := func() int64 { return edges[random.IntN(len(edges))] }
+	field := func() []byte {
+		if n := edge(); n >= 0 {
+			return make([]byte, n)
+		}
+		return nil
+	}
+	taken := 0
+	for range 20_000 {
+		r := Record{Offset: edge(), Time: edge() * (1 - 2*random.Int64N(2)), Key: field(), Value: field()}
+		if random.IntN(8) == 0 {
+			r.Headers = r.Headers.Add("h", nil)
+		}
+		data := append(encodeOne(&r), make([]byte, random.IntN(20))...)
+		if tookShortcut(t, data) {
+			taken++
+		}
+		data[random.IntN(min(len(data), 30))] = byte(random.Uint32())
+		tookShortcut(t, data)
+		tookShortcut(t, data[:random.IntN(len(data))])
+	}
+	require.Greater(t, taken, 2000)
+}
+
+func FuzzShortDecoder(f *testing.F) {
+	f.Add(encodeOne(&Record{Offset: 70, Time: -3, Key: []byte("key"), Value: make([]byte, 100)}))
+	f.Fuzz(func(t *testing.T, data []byte) { tookShortcut(t, data) })
+}

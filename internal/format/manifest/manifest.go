@@ -1,0 +1,141 @@
+// Package manifest is a store's list of tables. Replacing its file commits a table's creation, its
+// drop, and a backup.
+package manifest
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/format/envelope"
+)
+
+// File is the manifest's name in the store's directory.
+const File = "foldlog.manifest"
+
+const kind = "FLMF"
+
+// Manifest lists a store's tables.
+type Manifest struct {
+	Tables []Entry `msgpack:"tables"`
+	// Dropped are tables whose files may not all be removed yet.
+	Dropped []Entry `msgpack:"dropped,omitempty"`
+	// Unfinished marks a backup that is still being written, or never was finished.
+	Unfinished bool `msgpack:"unfinished,omitempty"`
+	// Cluster, in a replica, names the Kafka cluster that it follows.
+	Cluster string `msgpack:"cluster,omitempty"`
+}
+
+// Key names one partition of a table.
+type Key struct {
+	Name      string `msgpack:"name"`
+	Partition int    `msgpack:"partition"`
+}
+
+// String is the name of the partition's directory.
+func (k Key) String() string { return k.Name + "-" + strconv.Itoa(k.Partition) }
+
+var legalName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+// MaxPartition keeps the name of a directory within 255 bytes.
+const MaxPartition = 99_999
+
+// Validate returns ErrInvalid unless the name follows Kafka's rule for topics.
+func (k Key) Validate() error {
+	if !legalName.MatchString(k.Name) || k.Name == "." || k.Name == ".." {
+		return fmt.Errorf("%w: table name %.300q; use 1 to 249 ASCII letters, digits, '.', '_' and '-', other than \".\" and \"..\"",
+			errs.ErrInvalid, k.Name)
+	}
+	if k.Partition < 0 || k.Partition > MaxPartition {
+		return fmt.Errorf("%w: partition %d of table %s; use 0 to %d", errs.ErrInvalid, k.Partition, k.Name, MaxPartition)
+	}
+	return nil
+}
+
+// ParseKey is the inverse of String.
+func ParseKey(dir string) (k Key, ok bool) {
+	dash := strings.LastIndexByte(dir, '-')
+	k.Name = dir[:max(dash, 0)]
+	k.Partition, _ = strconv.Atoi(dir[dash+1:]) // The round trip below is the check.
+	return k, k.Validate() == nil && k.String() == dir
+}
+
+// Entry is one partition of a table.
+type Entry struct {
+	Key  `msgpack:",inline"`
+	ID   uint64 `msgpack:"id"`             // as in its metadata
+	Disk string `msgpack:"disk,omitempty"` // one of the extra directories; "" for the store's own
+}
+
+// Dir returns the entry's directory, in a store that is in root.
+func (e Entry) Dir(root string) string {
+	if e.Disk != "" {
+		root = e.Disk
+	}
+	return filepath.Join(root, e.String())
+}
+
+// Sorted returns a copy of entries, by name and number.
+func Sorted(entries []Entry) []Entry {
+	return slices.SortedFunc(slices.Values(entries), func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Partition, b.Partition))
+	})
+}
+
+// Find returns the entry of a partition.
+func (m *Manifest) Find(k Key) (Entry, bool) {
+	if i := slices.IndexFunc(m.Tables, func(e Entry) bool { return e.Key == k }); i >= 0 {
+		return m.Tables[i], true
+	}
+	return Entry{}, false
+}
+
+// Clone returns a copy that may be changed.
+func (m *Manifest) Clone() *Manifest {
+	c := *m
+	c.Tables, c.Dropped = slices.Clone(m.Tables), slices.Clone(m.Dropped)
+	return &c
+}
+
+// Read reads the manifest in dir. A missing one is fs.ErrNotExist.
+func Read(fsys vfs.FS, dir string) (*Manifest, error) {
+	path := filepath.Join(dir, File)
+	data, err := vfs.ReadFile(fsys, path, envelope.MaxBytes)
+	if err != nil {
+		return nil, err
+	}
+	m, err := Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return m, nil
+}
+
+// Decode is the parser behind Read.
+func Decode(data []byte) (*Manifest, error) {
+	m := new(Manifest)
+	if err := envelope.Unmarshal(kind, data, m); err != nil {
+		return nil, err
+	}
+	for _, e := range slices.Concat(m.Tables, m.Dropped) {
+		if e.Validate() != nil {
+			return nil, fmt.Errorf("%w: it lists a table named %.300q", errs.ErrCorrupt, e.String())
+		}
+	}
+	return m, nil
+}
+
+// Write replaces the manifest in dir, as vfs.ReplaceFile does.
+func Write(fsys vfs.FS, dir string, m *Manifest) error {
+	data, err := envelope.Marshal(kind, m)
+	if err != nil {
+		return err
+	}
+	return vfs.ReplaceFile(fsys, filepath.Join(dir, File), data)
+}

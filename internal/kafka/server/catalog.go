@@ -1,0 +1,179 @@
+package server
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/hashicorp/go-hclog"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+)
+
+// catalog shows a store's tables as topics.
+type catalog struct {
+	store    *manager.Manager
+	logger   hclog.Logger
+	readOnly bool
+
+	// changeMu is held while a topic's partitions are made, one by one: a producer that saw only
+	// some would put keys in the wrong ones. It is taken before mu.
+	changeMu sync.RWMutex
+
+	mu     sync.RWMutex // guards served; never held across I/O
+	served map[manifest.Key]*served
+}
+
+// served is an open partition, and what fetches have learnt about it.
+type served struct {
+	*table.Table
+	clean cleanSpans
+}
+
+func newCatalog(store *manager.Manager, logger hclog.Logger) *catalog {
+	return &catalog{store: store, logger: logger, readOnly: store.Options().ReadOnly, served: map[manifest.Key]*served{}}
+}
+
+// partition opens a partition that exists.
+func (c *catalog) partition(topic string, n int32) (*served, error) {
+	key := manifest.Key{Name: topic, Partition: int(n)}
+	c.mu.RLock()
+	p := c.served[key]
+	c.mu.RUnlock()
+	if p != nil && p.Closed() == nil {
+		return p, nil
+	}
+	t, err := c.store.Existing(key)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		delete(c.served, key)
+		if errors.Is(err, errs.ErrInvalid) {
+			err = refuse(kerr.UnknownTopicOrPartition, "%v", err)
+		}
+		return nil, err
+	}
+	if p = c.served[key]; p == nil || p.Table != t {
+		p = &served{Table: t}
+		c.served[key] = p
+	}
+	return p, nil
+}
+
+// pin returns a partition and its state, for the caller to Release.
+func (c *catalog) pin(topic string, n int32) (*served, *table.State, error) {
+	p, err := c.partition(topic, n)
+	if err != nil {
+		return nil, nil, err
+	}
+	state, err := p.Pin()
+	if errors.Is(err, errs.ErrClosed) {
+		c.forget(manifest.Key{Name: topic, Partition: int(n)}) // Another process may have made it anew.
+	}
+	return p, state, err
+}
+
+func (c *catalog) forget(key manifest.Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.served, key)
+}
+
+// A topic is a table's partitions in rising order, at least one. Some numbers may be missing, as in
+// the directory of one broker among several.
+type topic []manifest.Entry
+
+func (t topic) name() string { return t[0].Name }
+
+// width is the number of partitions that clients are told of.
+func (t topic) width() int { return t[len(t)-1].Partition + 1 }
+
+func (t topic) has(n int) bool {
+	_, ok := slices.BinarySearchFunc(t, n, func(e manifest.Entry, n int) int { return cmp.Compare(e.Partition, n) })
+	return ok
+}
+
+// id changes when the table is dropped and made anew.
+func (t topic) id() (id [16]byte) {
+	be.PutUint64(id[:], xxhash.Sum64String(t.name()))
+	be.PutUint64(id[8:], t[0].ID)
+	return id
+}
+
+func (t topic) internal() bool {
+	return t.name() == "__consumer_offsets" || t.name() == "__transaction_state"
+}
+
+// topics are in the order of their names.
+type topics []topic
+
+func (ts topics) named(name string) (topic, error) {
+	if i, ok := slices.BinarySearchFunc(ts, name, func(t topic, name string) int { return cmp.Compare(t.name(), name) }); ok {
+		return ts[i], nil
+	}
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	return nil, refuse(kerr.UnknownTopicOrPartition, "there is no table %s", name)
+}
+
+// find looks a topic up by its name or, if that is nil, by its id.
+func (ts topics) find(name *string, id [16]byte) (topic, error) {
+	if name != nil && (*name != "" || id == [16]byte{}) {
+		return ts.named(*name)
+	}
+	if i := slices.IndexFunc(ts, func(t topic) bool { return t[0].ID == be.Uint64(id[8:]) && t.id() == id }); i >= 0 {
+		return ts[i], nil
+	}
+	return nil, refuse(kerr.UnknownTopicID, "there is no table with the id %x", id)
+}
+
+func checkName(name string) error {
+	if err := (manifest.Key{Name: name}).Validate(); err != nil {
+		return refuse(kerr.InvalidTopicException, "%v", err)
+	}
+	return nil
+}
+
+func (c *catalog) topics() (topics, error) {
+	c.changeMu.RLock()
+	defer c.changeMu.RUnlock()
+	return c.list()
+}
+
+// list needs changeMu.
+func (c *catalog) list() (all topics, err error) {
+	entries, err := c.store.Entries()
+	for len(entries) > 0 {
+		n := 1
+		for n < len(entries) && entries[n].Name == entries[0].Name {
+			n++
+		}
+		all, entries = append(all, entries[:n:n]), entries[n:]
+	}
+	return all, err
+}
+
+// clusterID is the same for as long as the store stays where it is.
+func (c *catalog) clusterID() string {
+	return base64.RawURLEncoding.EncodeToString(be.AppendUint64([]byte("foldlog "), xxhash.Sum64String(c.store.Dir())))
+}
+
+// distinct drops the items whose key an earlier one has, so that a request cannot multiply the
+// size of its response.
+func distinct[T any, K comparable](items []T, key func(T) K) []T {
+	seen := make(map[K]bool, len(items))
+	return slices.DeleteFunc(items, func(item T) bool {
+		k := key(item)
+		repeated := seen[k]
+		seen[k] = true
+		return repeated
+	})
+}

@@ -1,0 +1,154 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/format/settings"
+)
+
+// fixedSettings are Kafka's settings that have one possible value here.
+var fixedSettings = map[string]string{
+	"message.timestamp.type":         "CreateTime",
+	"min.insync.replicas":            "1",
+	"unclean.leader.election.enable": "false",
+}
+
+func settingsOf(configs []kmsg.CreateTopicsRequestTopicConfig) (settings.Settings, error) {
+	s, values := topicDefaults, map[string]string{}
+	for _, config := range configs {
+		switch only, fixed := fixedSettings[config.Name]; {
+		case config.Value == nil:
+			return s, refuse(kerr.InvalidConfig, "%.100s has no value", config.Name)
+		case !fixed:
+			values[config.Name] = *config.Value
+		case *config.Value != only:
+			return s, refuse(kerr.InvalidConfig, "%s can only be %s", config.Name, only)
+		}
+	}
+	err := s.SetAll(values)
+	if err = cmp.Or(err, s.Validate()); err != nil {
+		return s, refuse(kerr.InvalidConfig, "%v", err)
+	}
+	return s, nil
+}
+
+// describeSettings marks the policy, and whatever is not the default, as the topic's own.
+func describeSettings(s settings.Settings) (configs []kmsg.DescribeConfigsResponseResourceConfig) {
+	values, defaults := s.Properties(), topicDefaults.Properties()
+	delete(defaults, "cleanup.policy")
+	if s.Codec() == batch.None {
+		// Kafka's name for it: a client's batch keeps its codec.
+		values["compression.type"], defaults["compression.type"] = "producer", "producer"
+	}
+	maps.Copy(values, fixedSettings)
+	maps.Copy(defaults, fixedSettings)
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		config := kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: new(values[name]), Source: kmsg.ConfigSourceDynamicTopicConfig}
+		if values[name] == defaults[name] {
+			config.IsDefault, config.Source = true, kmsg.ConfigSourceDefaultConfig
+		}
+		configs = append(configs, config)
+	}
+	return configs
+}
+
+// settings are those of the topic's first partition.
+func (c *catalog) settings(t topic) (settings.Settings, error) {
+	_, state, err := c.pin(t.name(), int32(t[0].Partition))
+	if err != nil {
+		return settings.Settings{}, err
+	}
+	defer state.Release()
+	return state.Set.Meta.Settings, nil
+}
+
+func (c *conn) describeConfigs(_ context.Context, r *kmsg.DescribeConfigsRequest) kmsg.Response {
+	response := kmsg.NewPtrDescribeConfigsResponse()
+	all, listErr := c.catalog.topics()
+	identity := func(r kmsg.DescribeConfigsRequestResource) string {
+		return r.ResourceType.String() + " " + r.ResourceName
+	}
+	for _, asked := range distinct(r.Resources, identity) {
+		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		configs, err := c.configsOf(all, asked)
+		answer.ErrorCode, answer.ErrorMessage = c.explain(cmp.Or(listErr, err))
+		for _, config := range configs {
+			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, config.Name) {
+				answer.Configs = append(answer.Configs, config)
+			}
+		}
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+func (c *conn) configsOf(all topics, asked kmsg.DescribeConfigsRequestResource) ([]kmsg.DescribeConfigsResponseResourceConfig, error) {
+	switch asked.ResourceType {
+	case kmsg.ConfigResourceTypeTopic:
+		t, err := all.named(asked.ResourceName)
+		if err != nil {
+			return nil, err
+		}
+		s, err := c.catalog.settings(t)
+		if err != nil {
+			return nil, err
+		}
+		return describeSettings(s), nil
+	case kmsg.ConfigResourceTypeBroker:
+		if asked.ResourceName == "" || asked.ResourceName == strconv.Itoa(nodeID) {
+			return nil, nil
+		}
+	}
+	return nil, refuse(kerr.InvalidRequest, "only topics and broker %d can be described", nodeID)
+}
+
+// describeLogDirs leaves out a partition that cannot be opened, as a broker does one that is offline.
+func (c *conn) describeLogDirs(_ context.Context, r *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	response := kmsg.NewPtrDescribeLogDirsResponse()
+	all, err := c.catalog.topics()
+	response.ErrorCode = c.code(err)
+	wanted := map[manifest.Key]bool{}
+	for _, t := range r.Topics {
+		for _, n := range t.Partitions {
+			wanted[manifest.Key{Name: t.Topic, Partition: int(n)}] = true
+		}
+	}
+	home := c.catalog.store.Dir()
+	byDir := map[string][]kmsg.DescribeLogDirsResponseDirTopic{home: nil}
+	for _, entry := range slices.Concat(all...) {
+		if r.Topics != nil && !wanted[entry.Key] {
+			continue
+		}
+		_, state, err := c.catalog.pin(entry.Name, int32(entry.Partition))
+		if c.code(err) != 0 {
+			continue
+		}
+		dir := cmp.Or(entry.Disk, home)
+		byDir[dir] = withSize(byDir[dir], entry.Key, state.Set.Bytes())
+		state.Release()
+	}
+	for _, dir := range slices.Sorted(maps.Keys(byDir)) {
+		answer := kmsg.NewDescribeLogDirsResponseDir()
+		answer.Dir, answer.Topics = dir, byDir[dir]
+		response.Dirs = append(response.Dirs, answer)
+	}
+	return response
+}
+
+func withSize(list []kmsg.DescribeLogDirsResponseDirTopic, key manifest.Key, size int64) []kmsg.DescribeLogDirsResponseDirTopic {
+	if len(list) == 0 || list[len(list)-1].Topic != key.Name {
+		list = append(list, kmsg.DescribeLogDirsResponseDirTopic{Topic: key.Name})
+	}
+	last := &list[len(list)-1]
+	last.Partitions = append(last.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: int32(key.Partition), Size: size})
+	return list
+}

@@ -1,0 +1,194 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/foldlog/foldlog/internal/engine/table"
+)
+
+// fetchRequest is a Fetch request, and the answers found for it so far.
+type fetchRequest struct {
+	maxWait            time.Duration
+	minBytes, maxBytes int64
+	session            int32
+	topics             []fetchTopic
+}
+
+type fetchTopic struct {
+	name       string
+	partitions []fetchPartition
+}
+
+type fetchPartition struct {
+	number   int32
+	offset   int64
+	maxBytes int64
+
+	served *served
+	state  *table.State // pinned while pieces point into its segments
+	pieces []piece
+	code   int16
+}
+
+// decodeFetch ignores the isolation level, as every client gets only committed records.
+func decodeFetch(r request) (*fetchRequest, error) {
+	d, f := r.decoder(), new(fetchRequest)
+	d.Int32() // the replica's id
+	f.maxWait = min(time.Duration(d.Int32())*time.Millisecond, maxFetchWait)
+	f.minBytes, f.maxBytes = int64(d.Int32()), min(int64(d.Int32()), maxFetchBytes)
+	d.Int8() // the isolation level
+	if r.version >= 7 {
+		f.session, _ = d.Int32(), d.Int32()
+	}
+	d.each(func() {
+		t := fetchTopic{name: d.string()}
+		d.each(func() { t.partitions = append(t.partitions, decodeFetchPartition(&d, r.version)) })
+		f.topics = append(f.topics, t)
+	})
+	// What follows is for sessions and racks, of which there are none.
+	return f, d.verdict(r)
+}
+
+func decodeFetchPartition(d *decoder, version int16) (p fetchPartition) {
+	if p.number = d.Int32(); version >= 9 {
+		d.Int32() // the current leader epoch
+	}
+	if p.offset = d.Int64(); version >= 12 {
+		d.Int32() // the last fetched epoch
+	}
+	if version >= 5 {
+		d.Int64() // a replica's log start
+	}
+	p.maxBytes = int64(d.Int32())
+	return p
+}
+
+func (f *fetchRequest) each(visit func(topic string, p *fetchPartition)) {
+	for _, t := range f.topics {
+		for i := range t.partitions {
+			visit(t.name, &t.partitions[i])
+		}
+	}
+}
+
+// release drops the answers.
+func (f *fetchRequest) release() {
+	f.each(func(_ string, p *fetchPartition) {
+		if p.state != nil {
+			p.state.Release()
+		}
+		p.state, p.pieces = nil, nil
+	})
+}
+
+func (c *conn) fetch(ctx context.Context, r request) error {
+	f, err := decodeFetch(r)
+	if err != nil {
+		return err
+	}
+	defer f.release()
+	if f.session != 0 {
+		return c.send(ctx, c.encodeFetch(r, kerr.FetchSessionIDNotFound.Code, nil)...)
+	}
+	deadline, held := time.Now().Add(f.maxWait), c.held.Load()
+	for {
+		g := c.gather(f)
+		if g.size >= f.minBytes || g.urgent || len(f.topics) == 0 || ctx.Err() != nil || !time.Now().Before(deadline) {
+			if g.starved && g.size == 0 {
+				_ = c.makeRoom(ctx) // for the next fetch; the end of ctx shows at the next read
+			}
+			if err = c.send(ctx, c.encodeFetch(r, 0, f.topics)...); err == nil {
+				f.each(func(_ string, p *fetchPartition) { c.checkAhead(p) })
+			}
+			return err
+		}
+		seen := map[*table.Table]*table.State{}
+		f.each(func(_ string, p *fetchPartition) {
+			if seen[p.served.Table] == nil {
+				seen[p.served.Table] = p.state
+			}
+		})
+		f.release()
+		c.keep(held)
+		_ = c.atClientsPace(func() error { return awaitAny(ctx, seen, deadline) }) // The next round meets any error again.
+	}
+}
+
+// gather answers every partition from its current state.
+func (c *conn) gather(f *fetchRequest) *gathering {
+	g := &gathering{conn: c, room: f.maxBytes}
+	f.each(func(topic string, p *fetchPartition) {
+		var err error
+		if p.served, p.state, err = c.catalog.pin(topic, p.number); err == nil {
+			p.pieces, err = g.read(p)
+		}
+		if p.code = c.code(err); err != nil {
+			g.urgent = true
+		}
+	})
+	return g
+}
+
+// awaitAny returns when a table's state is no longer the one seen, or at the deadline.
+func awaitAny(ctx context.Context, seen map[*table.Table]*table.State, deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	var waiting sync.WaitGroup
+	for t, state := range seen {
+		if len(seen) == 1 {
+			return t.Wait(ctx, state, nil)
+		}
+		waiting.Go(func() {
+			_ = t.Wait(ctx, state, nil) // Whatever ends one wait ends all.
+			cancel()
+		})
+	}
+	waiting.Wait()
+	if len(seen) == 0 {
+		<-ctx.Done()
+	}
+	return nil
+}
+
+func (c *conn) encodeFetch(r request, code int16, topics []fetchTopic) []piece {
+	e := encoder{flexible: r.flexible, buf: c.begin(r)}
+	if e.int32(0); r.version >= 7 { // no throttling
+		e.int16(code)
+		e.int32(0) // no session: each request names all its partitions
+	}
+	e.length(len(topics))
+	for _, t := range topics {
+		e.string(t.name)
+		e.length(len(t.partitions))
+		for i := range t.partitions {
+			t.partitions[i].encode(&e, r.version)
+		}
+		e.end()
+	}
+	e.end()
+	return e.finish()
+}
+
+func (p *fetchPartition) encode(e *encoder, version int16) {
+	start, end := int64(-1), int64(-1)
+	if p.state != nil {
+		start, end = p.state.Start(), p.state.End
+	}
+	e.int32(p.number)
+	e.int16(p.code)
+	e.int64(end) // the high watermark
+	e.int64(end) // the last stable offset
+	if version >= 5 {
+		e.int64(start)
+	}
+	e.length(0) // aborted transactions, whose records are never sent
+	if version >= 11 {
+		e.int32(-1) // no other replica to prefer
+	}
+	e.splice(p.pieces)
+	e.end()
+}

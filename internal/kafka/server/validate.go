@@ -1,0 +1,152 @@
+package server
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/settings"
+)
+
+const (
+	// noTime is how a client says that a record has none.
+	noTime = -1
+	// zstdProduceVersion is the first that may carry zstd.
+	zstdProduceVersion = 7
+)
+
+// validate returns a client's records as a batch that the engine can trust, or why they are refused.
+func (s *Server) validate(data []byte, version int16, table *settings.Settings, now time.Time) (batch.Batch, error) {
+	b, err := checkFrame(data, table)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkHeader(b, version); err != nil {
+		return nil, err
+	}
+	rules := recordRules{table, batch.EarliestTime.UnixMilli(), now.Add(batch.MaxLead).UnixMilli()}
+	if b.Codec() == batch.None {
+		return b, rules.checkAll(b, b[batch.HeaderSize:])
+	}
+	return b, s.inflaters.with(func(scratch *[]byte) error {
+		payload, err := b.PayloadWithin((*scratch)[:0], maxInflatedSize)
+		if errors.Is(err, batch.ErrPayloadLimit) {
+			return refuse(kerr.MessageTooLarge, "the batch decompresses to more than %d bytes; send smaller batches", maxInflatedSize)
+		} else if err != nil {
+			return refuse(kerr.InvalidRecord, "%v", err)
+		}
+		// An empty payload is a part of the request, which is not ours to keep.
+		if len(b) > batch.HeaderSize && cap(payload) <= keptScratch {
+			*scratch = payload
+		}
+		return rules.checkAll(b, payload)
+	})
+}
+
+func checkFrame(data []byte, table *settings.Settings) (batch.Batch, error) {
+	b, err := batch.Parse(data)
+	size := int64(len(b))
+	switch {
+	case errors.Is(err, batch.ErrOldFormat):
+		return nil, refuse(kerr.UnsupportedForMessageFormat, "%v; upgrade the client", err)
+	case errors.Is(err, batch.ErrMalformed), len(data) == 0:
+		return nil, refuse(kerr.InvalidRecord, "%v", err)
+	case err != nil:
+		return nil, refuse(kerr.CorruptMessage, "%v", err)
+	case len(b) != len(data):
+		return nil, refuse(kerr.InvalidRecord, "a partition's records must be exactly one batch")
+	case size > table.MaxBatchBytes:
+		return nil, refuse(kerr.MessageTooLarge, "a batch of %d bytes is over max.message.bytes, which is %d; split it, or raise the limit",
+			size, table.MaxBatchBytes)
+	case size > table.SegmentBytes:
+		return nil, refuse(kerr.RecordListTooLarge, "a batch of %d bytes is over segment.bytes, which is %d; split it, or raise the limit",
+			size, table.SegmentBytes)
+	}
+	return b, nil
+}
+
+func checkHeader(b batch.Batch, version int16) error {
+	_, stamped := b.DeleteHorizon()
+	switch producer := b.Producer(); {
+	case b.BaseOffset() != 0:
+		return refuse(kerr.InvalidRecord, "the batch's base offset is %d, not 0", b.BaseOffset())
+	case int64(b.Count()) != b.NextOffset():
+		return refuse(kerr.InvalidRecord, "the batch counts %d records, and spans %d offsets", b.Count(), b.NextOffset())
+	case b.Control(), stamped:
+		return refuse(kerr.InvalidRecord, "a client may not write a control batch or set a delete horizon")
+	case b.Transactional():
+		return refuse(kerr.InvalidRecord, noTransactions)
+	case b.LogAppendTime():
+		return refuse(kerr.InvalidTimestamp, "a client may not set the timestamp type to LogAppendTime")
+	case b.Codec() > batch.Zstd, b.Codec() == batch.Zstd && version < zstdProduceVersion:
+		return refuse(kerr.UnsupportedCompressionType, "a Produce request of version %d cannot carry %s", version, b.Codec())
+	case producer.ID >= 0 && (producer.Sequence < 0 || producer.Epoch < 0):
+		return refuse(kerr.InvalidRecord, "producer %d sent epoch %d and sequence %d", producer.ID, producer.Epoch, producer.Sequence)
+	}
+	return nil
+}
+
+type recordRules struct {
+	table            *settings.Settings
+	earliest, latest int64 // time that a record may have
+}
+
+// checkAll also corrects the header's largest time, as a broker does: some clients leave it unset,
+// and retention and the time index go by it.
+func (rules recordRules) checkAll(b batch.Batch, payload []byte) error {
+	var r batch.Record
+	maxTime := int64(math.MinInt64)
+	for i := range int64(b.Count()) {
+		n, err := b.Decode(payload, &r)
+		if err != nil {
+			return refuse(kerr.InvalidRecord, "record %d of %d: %v", i, b.Count(), err)
+		}
+		if r.Offset != i {
+			return refuse(kerr.InvalidRecord, "record %d has the offset delta %d", i, r.Offset)
+		}
+		if err := rules.check(&r); err != nil {
+			return err
+		}
+		payload, maxTime = payload[n:], max(maxTime, r.Time)
+	}
+	if len(payload) > 0 {
+		return refuse(kerr.InvalidRecord, "the batch has %d bytes after the %d records that it counts", len(payload), b.Count())
+	}
+	if b.MaxTime() != maxTime {
+		b.SetMaxTime(maxTime)
+	}
+	return nil
+}
+
+func (rules recordRules) check(r *batch.Record) error {
+	switch {
+	case r.Key == nil && !rules.table.KeepHistory:
+		return refuse(kerr.InvalidRecord, "record %d has no key, and the table is compacted; give it one", r.Offset)
+	case len(r.Key) > batch.MaxKeyBytes:
+		return refuse(kerr.InvalidRecord, "record %d has a key of %d bytes; use at most %d", r.Offset, len(r.Key), batch.MaxKeyBytes)
+	case batch.Reserved(r.Key), hasReservedHeader(r.Headers):
+		return refuse(kerr.InvalidRecord, "record %d has a key or a header with the reserved prefix %q; use another", r.Offset, batch.ReservedPrefix)
+	case r.Time > rules.latest:
+		return refuse(kerr.InvalidTimestamp, "record %d is dated %d, more than an hour in the future; check its time and the clock", r.Offset, r.Time)
+	case r.Time < rules.earliest:
+		return refuse(kerr.InvalidTimestamp, "record %d is dated %d, too far in the past to store", r.Offset, r.Time)
+	case r.Time == noTime && rules.table.RetentionTime > 0:
+		return refuse(kerr.InvalidTimestamp, "record %d has no time, so retention.ms would expire it at once; give it one", r.Offset)
+	}
+	return nil
+}
+
+func hasReservedHeader(headers batch.Headers) bool {
+	if len(headers) == 0 {
+		return false
+	}
+	for key := range headers.All() {
+		if batch.Reserved(key) {
+			return true
+		}
+	}
+	return false
+}

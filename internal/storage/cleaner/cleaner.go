@@ -1,0 +1,249 @@
+package cleaner
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/segment"
+)
+
+// DefaultMemory bounds the offset maps unless the user does.
+const DefaultMemory = 128 << 20
+
+// Cleaner holds the limits that a store's cleanings share. A log may have one pass at a time.
+type Cleaner struct {
+	clock    vfs.Clock
+	memory   int64         // bounds one offset map
+	maps     chan struct{} // holds a token for each round under way
+	throttle *throttle
+}
+
+// New returns a cleaner that runs up to threads rounds at once, whose offset maps together take at
+// most memory bytes, and that reads plus writes at most rate bytes a second, unless that is zero.
+func New(clock vfs.Clock, memory int64, threads int, rate int64) *Cleaner {
+	return &Cleaner{clock, memory / int64(threads), make(chan struct{}, threads), newThrottle(clock, rate)}
+}
+
+// Job is one pass over a log.
+type Job struct {
+	Log *partition.Log
+	// End is where the pass stops: the end of a closed segment.
+	End int64
+	// ErasuresOnly removes only what erasures cover, as a log that keeps history needs.
+	ErasuresOnly bool
+	// Committed, if set, is called after each commit; the log's last but one set is free after it.
+	Committed func()
+}
+
+// Report counts a pass's work, finished or not.
+type Report struct {
+	Rounds, Swaps           int
+	BytesRead, BytesWritten int64
+}
+
+// Run makes a pass, in as many rounds as the memory bound calls for. It is safe to stop anywhere:
+// segments are swapped oldest first, so no tombstone goes before the values that it covers.
+// partition.ErrOvertaken means that the pass should be planned again.
+func (c *Cleaner) Run(ctx context.Context, job Job) (report Report, err error) {
+	for {
+		v, err := job.Log.Pin()
+		if err != nil {
+			return report, err
+		}
+		r := &round{Cleaner: c, Job: job, ctx: ctx, report: &report, meta: v.Meta, settings: v.Settings, logEnd: v.End}
+		v.Release()
+		if r.settings.KeepHistory && !job.ErasuresOnly {
+			return report, partition.ErrOvertaken
+		}
+		report.Rounds++
+		if err := r.run(); err != nil || r.mapEnd >= job.End {
+			return report, err
+		}
+	}
+}
+
+// A round maps as many dirty keys as fit, then rewrites the log from its start that far.
+type round struct {
+	*Cleaner
+	Job
+	ctx      context.Context
+	report   *Report
+	meta     *partition.Meta // as the round began
+	settings settings.Settings
+	logEnd   int64
+	now      int64
+
+	latest           *offsetMap // of the keys in [mapStart, mapEnd)
+	winners          bitset     // their offsets, from mapStart; may be nil
+	keyless          bool       // a record there has no key, and so stays although it is no winner
+	mapStart, mapEnd int64
+	// The records that outdate others lie below shadowEnd, and no mapped time is after mapTime.
+	shadowEnd, mapTime int64
+
+	buf     []byte
+	group   [32]mapped
+	records batch.Records
+	builder batch.Builder
+}
+
+func (r *round) run() error {
+	select {
+	case r.maps <- struct{}{}:
+		defer func() { <-r.maps }()
+	case <-r.ctx.Done():
+		return r.ctx.Err()
+	}
+	r.now = r.clock.Now().UnixMilli()
+	if err := r.buildMap(); err != nil {
+		return err
+	}
+	var g group
+	for i := range r.meta.Closed {
+		if r.meta.Closed[i].Base >= r.mapEnd {
+			break
+		}
+		p, err := r.plan(&r.meta.Closed[i])
+		if err != nil {
+			return err
+		}
+		if !g.takes(p, &r.settings) {
+			if err := r.replace(g); err != nil {
+				return err
+			}
+			g = group{}
+		}
+		g.add(p)
+	}
+	if err := r.replace(g); err != nil {
+		return err
+	}
+	return r.finish()
+}
+
+func (r *round) buildMap() error {
+	r.mapStart = r.meta.Cleaning.CleanedEnd
+	if r.ErasuresOnly {
+		r.mapStart = r.meta.Cleaning.ErasedEnd
+	}
+	r.mapStart = min(max(r.mapStart, r.meta.Start), r.End)
+	r.latest, r.mapEnd, r.mapTime = newOffsetMap(r.memory), r.End, math.MinInt64
+	for i := range r.meta.Closed {
+		if seg := &r.meta.Closed[i]; seg.End > r.mapStart && seg.Base < r.mapEnd {
+			if err := r.read(seg, r.mapStart, r.mapBatch); err != nil {
+				return err
+			}
+		}
+	}
+	if !r.ErasuresOnly {
+		r.winners = r.latest.winners(r.mapStart, r.mapEnd)
+	}
+	return nil
+}
+
+// mapped is a record on its way into the map. They go in groups, whose cache misses overlap.
+type mapped struct {
+	key          []byte
+	tag          uint64
+	offset, time int64
+}
+
+func (r *round) mapBatch(b batch.Batch) (bool, error) {
+	it, group := &r.records, r.group[:0]
+	for it.Reset(b); it.Next(); {
+		r.keyless = r.keyless || it.Key == nil
+		if it.Offset < r.mapStart || it.Key == nil || r.ErasuresOnly && !it.Erases() {
+			continue
+		}
+		tag := tagOf(it.Key)
+		r.latest.prefetchSlot(tag)
+		if group = append(group, mapped{it.Key, tag, it.Offset, it.Time}); len(group) == len(r.group) {
+			if !r.mapGroup(group) {
+				return false, nil
+			}
+			group = group[:0]
+		}
+	}
+	return r.mapGroup(group), it.Err()
+}
+
+// mapGroup stops, even inside a batch, at the first key that does not fit.
+func (r *round) mapGroup(group []mapped) bool {
+	for i := range group {
+		r.latest.prefetchEntry(group[i].tag, len(group[i].key))
+	}
+	for _, m := range group {
+		replaced, ok := r.latest.put(m.key, m.tag, m.offset)
+		if !ok {
+			r.mapEnd = m.offset
+			return false
+		}
+		if r.mapTime = max(r.mapTime, m.time); replaced {
+			r.shadowEnd = m.offset + 1
+		}
+	}
+	return true
+}
+
+// read visits a segment's batches, from the one that holds an offset, until visit returns false.
+// It holds the segment only meanwhile, so that each swap frees its inputs' room at once.
+func (r *round) read(sum *segment.Summary, from int64, visit func(batch.Batch) (bool, error)) error {
+	const step = 256 << 10
+	v, err := r.Log.Pin()
+	if err != nil {
+		return err
+	}
+	seg := v.Closed(sum)
+	if seg == nil || v.Meta.Settings != r.meta.Settings {
+		v.Release()
+		return partition.ErrOvertaken
+	}
+	seg.Acquire()
+	defer seg.Release()
+	v.Release()
+
+	at, err := seg.Find(from)
+	for err == nil && at.Position < sum.Size {
+		position := at.Position
+		if r.buf, at, err = seg.Read(r.buf, at, math.MaxInt64, step); err != nil {
+			break
+		}
+		for data := r.buf; len(data) > 0; {
+			b := batch.First(data)
+			if more, err := visit(b); errors.Is(err, batch.ErrMalformed) {
+				return seg.Damage(position, b.BaseOffset(), err)
+			} else if !more || err != nil {
+				return err
+			}
+			data, position = data[len(b):], position+b.Size()
+		}
+		r.report.BytesRead += int64(len(r.buf))
+		err = r.throttle.spend(r.ctx, len(r.buf))
+	}
+	return err
+}
+
+// finish records how far the log is now clean.
+func (r *round) finish() error {
+	next := r.meta.Cleaning
+	if next.ErasedEnd = max(next.ErasedEnd, r.mapEnd); !r.ErasuresOnly {
+		next.CleanedEnd = max(next.CleanedEnd, r.mapEnd)
+	}
+	if next == r.meta.Cleaning {
+		return nil
+	}
+	defer r.committed()
+	return r.Log.Commit(func(m *partition.Meta) {
+		m.Cleaning.ErasedEnd, m.Cleaning.CleanedEnd = next.ErasedEnd, next.CleanedEnd
+	})
+}
+
+func (r *round) committed() {
+	if r.Committed != nil {
+		r.Committed()
+	}
+}

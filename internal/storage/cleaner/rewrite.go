@@ -1,0 +1,105 @@
+package cleaner
+
+import (
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/segment"
+)
+
+// replace writes what the group's plans keep, and swaps it in.
+func (r *round) replace(g group) error {
+	if !g.changed() {
+		return nil
+	}
+	inputs := make([]segment.Summary, len(g.plans))
+	for i, p := range g.plans {
+		inputs[i] = *p.Summary
+	}
+	out, err := r.Log.Rewrite(inputs, r.meta)
+	if err != nil {
+		return err
+	}
+	defer r.committed()
+	defer out.Close()
+	for _, p := range g.plans {
+		if p.size > 0 {
+			if err := r.copyKept(out, p); err != nil {
+				return err
+			}
+		}
+	}
+	if err := out.Swap(func(m *partition.Meta) { r.account(g, &m.Cleaning) }); err != nil {
+		return err
+	}
+	r.report.Swaps++
+	return nil
+}
+
+// account notes what the swap takes from readers, in the commit that takes it.
+func (r *round) account(g group, c *partition.Cleaning) {
+	for _, p := range g.plans {
+		if p.removedEnd > c.RemovedEnd {
+			if c.RemovedEnd = p.removedEnd; c.RemovedEnd > c.CleanedEnd {
+				c.KeptEnd = c.RemovedEnd
+			}
+		}
+		// Views hide an erased past whether or not it is still there.
+		if p.shadowed && !r.ErasuresOnly {
+			if c.ShadowEnd == 0 || r.mapTime > c.ShadowTime {
+				c.ShadowTime = r.mapTime
+			}
+			c.ShadowEnd = max(c.ShadowEnd, r.shadowEnd)
+		}
+	}
+}
+
+func (r *round) copyKept(out *partition.Rewrite, p *plan) error {
+	var place int64
+	var headers uint32
+	fates := p.fates
+	err := r.read(p.Summary, p.Base, func(b batch.Batch) (_ bool, err error) {
+		if headers = batch.CRC(headers, b[:batch.HeaderSize]); len(fates) == 0 {
+			return false, nil
+		}
+		f, first := fates[0], place
+		fates, place = fates[1:], place+int64(b.Count())
+		if f == dropped {
+			return true, nil
+		}
+		if f != copied {
+			if b, err = r.filter(b, f, p.keep, first); err != nil {
+				return false, err
+			}
+		}
+		if err := out.Append(b); err != nil {
+			return false, err
+		}
+		r.report.BytesWritten += b.Size()
+		return true, r.throttle.spend(r.ctx, len(b))
+	})
+	// The output would give an altered base offset a new checksum, so they are checked again here.
+	if err == nil && int64(headers) != p.Headers {
+		return segment.Damage(r.Log.Path(p.Base), 0, p.Base, segment.ErrHeaders)
+	}
+	return err
+}
+
+func (r *round) filter(b batch.Batch, f fate, keep bitset, place int64) (batch.Batch, error) {
+	r.builder.Rewrite(b)
+	switch f {
+	case stamped:
+		r.builder.SetDeleteHorizon(r.now + r.settings.TombstoneRetention.Milliseconds())
+	case cleared:
+		r.builder.ClearDeleteHorizon()
+	}
+	it := &r.records
+	for it.Reset(b); it.Next(); place++ {
+		if keep.has(place) {
+			r.builder.Add(&it.Record)
+		}
+	}
+	if err := it.Err(); err != nil {
+		return nil, err
+	}
+	return r.builder.Finish()
+}

@@ -1,0 +1,104 @@
+package partition
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/segment"
+)
+
+// ErrOvertaken is a swap whose inputs retention has removed meanwhile, or that was planned under
+// other settings. Nothing was changed.
+var ErrOvertaken = errors.New("retention or new settings overtook the cleaner")
+
+// Rewrite is the replacement of neighbouring closed segments, written beside them under staged
+// names. A log has at most one at a time.
+type Rewrite struct {
+	log     *Log
+	inputs  []segment.Summary
+	planned settings.Settings
+	next    segment.Tracker // what a new output starts from
+	outputs []*segment.Writer
+}
+
+// Rewrite starts replacing inputs, as planned under the given metadata. The caller must call Close.
+func (l *Log) Rewrite(inputs []segment.Summary, planned *Meta) (*Rewrite, error) {
+	l.metaMu.Lock()
+	defer l.metaMu.Unlock()
+	if err := l.Err(); err != nil {
+		return nil, err
+	}
+	l.staging = true
+	set := l.set.Load()
+	next := segment.NewTracker(inputs[0].Base, set.Meta.Generation+1, set.Settings.IndexInterval)
+	next.Born = inputs[0].Born
+	return &Rewrite{log: l, inputs: inputs, planned: planned.Settings, next: next}, nil
+}
+
+// Append adds a batch. The output is one segment, or none if it gets no batch, or more than one
+// if delete horizons have grown it past what the format can address.
+func (r *Rewrite) Append(b batch.Batch) error {
+	if len(r.outputs) == 0 || !r.outputs[len(r.outputs)-1].Fits(b) {
+		if len(r.outputs) > 0 || !r.next.Fits(b) {
+			r.next.Base, r.next.End = b.BaseOffset(), b.BaseOffset()
+		}
+		w, err := segment.NewWriter(r.log.fs, r.log.dir, r.next)
+		if err != nil {
+			return err
+		}
+		r.outputs = append(r.outputs, w)
+	}
+	return r.outputs[len(r.outputs)-1].Append(b)
+}
+
+// Swap syncs the output and commits it in place of the inputs, together with edit. Before the
+// commit a crash leaves staged files that no one lists; after it, Sweep only has to rename them.
+func (r *Rewrite) Swap(edit func(*Meta)) error {
+	l := r.log
+	var summaries []segment.Summary
+	var added []*segment.Segment
+	for _, w := range r.outputs {
+		if err := w.Finish(); err != nil {
+			return err
+		}
+		seg, err := segment.Open(l.fs, l.dir, segment.Tracker{Summary: w.Summary})
+		if err != nil {
+			return err
+		}
+		defer seg.Release()
+		summaries, added = append(summaries, w.Summary), append(added, seg)
+	}
+	if err := l.fs.SyncDir(l.dir); err != nil {
+		return l.stop(err)
+	}
+
+	l.metaMu.Lock()
+	defer l.metaMu.Unlock()
+	if err := l.Err(); err != nil {
+		return err
+	}
+	// Retention removes the oldest first, so if the first input is there, all are.
+	meta := l.set.Load().Meta
+	first, ok := meta.closedAt(r.inputs[0].Base)
+	if !ok || meta.Settings != r.planned {
+		return ErrOvertaken
+	}
+	return l.commit(func(m *Meta) {
+		m.Closed = slices.Replace(m.Closed, first, first+len(r.inputs), summaries...)
+		m.Generation = r.next.Generation
+		edit(m)
+	}, added...)
+}
+
+// Close ends the rewrite. Sweep then renames its files if it was swapped in, or removes them.
+func (r *Rewrite) Close() {
+	for _, w := range r.outputs {
+		w.Abandon()
+	}
+	r.log.metaMu.Lock()
+	defer r.log.metaMu.Unlock()
+	r.log.staging = false
+	r.log.untidy.Store(true)
+}

@@ -1,0 +1,223 @@
+package sim
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/test/simfs"
+	"github.com/foldlog/foldlog/internal/test/testutil"
+)
+
+// forgetful is an engine that leaves out one kind of call on some files: the call reports success
+// and does nothing.
+type forgetful struct {
+	vfs.FS
+	kind  simfs.Kind
+	paths *regexp.Regexp
+}
+
+func (f forgetful) skips(kind simfs.Kind, path string) bool {
+	return kind == f.kind && f.paths.MatchString(path)
+}
+
+func (f forgetful) SyncDir(dir string) error {
+	if f.skips(simfs.OpSyncDir, dir) {
+		return nil
+	}
+	return f.FS.SyncDir(dir)
+}
+
+func (f forgetful) Remove(name string) error {
+	if f.skips(simfs.OpRemove, name) {
+		return nil
+	}
+	return f.FS.Remove(name)
+}
+
+func (f forgetful) Edit(name string) (vfs.File, error)   { return f.wrap(f.FS.Edit, name) }
+func (f forgetful) Create(name string) (vfs.File, error) { return f.wrap(f.FS.Create, name) }
+
+func (f forgetful) wrap(open func(string) (vfs.File, error), name string) (vfs.File, error) {
+	file, err := open(name)
+	if err == nil && f.skips(simfs.OpSync, name) {
+		file = unsyncedFile{file}
+	}
+	return file, err
+}
+
+type unsyncedFile struct{ vfs.File }
+
+func (unsyncedFile) Sync() error { return nil }
+
+func TestOmittedCallsAreCaught(t *testing.T) {
+	for _, bug := range []struct {
+		name, script string
+		kind         simfs.Kind
+		paths        string
+	}{
+		{"a write is acknowledged without a sync", "append", simfs.OpSync, `\.log$`},
+		{"a table's directory is not synced", "roll", simfs.OpSyncDir, `one-0$`},
+		{"the store's directory is not synced", "drop", simfs.OpSyncDir, `store$`},
+		{"metadata is renamed before it is synced", "trim", simfs.OpSync, `meta\.tmp$`},
+		{"the manifest is renamed before it is synced", "create", simfs.OpSync, `manifest\.tmp$`},
+		{"a cleaned segment is swapped in before it is synced", "swap", simfs.OpSync, `\.log\.\d+\.swap$`},
+		{"a segment with erased values is not removed", "erasure", simfs.OpRemove, `\.log$`},
+	} {
+		t.Run(bug.name, func(t *testing.T) {
+			p := scripts()[bug.script]
+			p.hazards = hazards{forkOdds: 1, everyCrash: true}
+			p.sabotage = func(fsys vfs.FS) vfs.FS { return forgetful{fsys, bug.kind, regexp.MustCompile(bug.paths)} }
+			_, err := simulate(p)
+			require.ErrorIs(t, err, ErrViolation)
+			t.Log(verdict(err.Error()))
+		})
+	}
+}
+
+// verdict returns the last broken promise in a run's report.
+func verdict(report string) string {
+	line, _, _ := strings.Cut(report[max(strings.LastIndex(report, ErrViolation.Error()), 0):], "\n")
+	return line
+}
+
+// plantedBugs each replace one piece of the engine's source.
+var plantedBugs = []struct{ name, file, right, wrong string }{
+	{
+		"the recovery point moves before the sync", "internal/storage/partition/flush.go",
+		"	if err := file.Sync(); err != nil {",
+		"	_ = l.movePoint(func(p *Point) { p.reach(&t.Summary, end) })\n	if err := file.Sync(); err != nil {",
+	},
+	{
+		"writes go on after a failed sync", "internal/storage/partition/flush.go",
+		"	if err := file.Sync(); err != nil {\n		return l.stop(err)",
+		"	if err := file.Sync(); err != nil {\n		return err",
+	},
+	{
+		"a failed writeback is ignored", "internal/storage/partition/flush.go",
+		"return l.stop(file.StartWriteback(size))", "_ = file.StartWriteback(size)\n	return nil",
+	},
+	{
+		"recovery trusts the page cache", "internal/storage/partition/recover.go",
+		"copyRange(in.file, synced, in.file, synced, tail.Size-synced)", "error(nil)",
+	},
+	{
+		"a tombstone goes before its time", "internal/storage/cleaner/rewrite.go",
+		"r.now + r.settings.TombstoneRetention.Milliseconds()", "r.now",
+	},
+	{
+		"a tombstone goes before the values that it covers", "internal/storage/cleaner/plan.go",
+		"case tombstone && expired && r.removable(b, &it.Record):", "case tombstone:",
+	},
+	{
+		"a stale snapshot is trusted", "internal/storage/keyindex/snapshot.go",
+		" && h.End >= m.Cleaning.RemovedEnd", "",
+	},
+	{
+		"a subscriber is not told of an expired tombstone", "store/subscribe.go",
+		"removed > max(s.at.at, s.at.floor)", "removed < 0",
+	},
+	{
+		"a position is accepted from another history", "store/position.go",
+		"p.kind != bareOffset && !log.Holds(p.epoch, max(p.at, p.floor))", "false",
+	},
+	{
+		"a trim passes cursors", "internal/engine/table/retain.go",
+		"t.carryCursors(start)", "error(nil)",
+	},
+	{
+		"retention goes by a segment's first time", "internal/storage/partition/retention.go",
+		"settings.Older(seg.MaxTime,", "settings.Older(seg.FirstTime,",
+	},
+	{
+		"an idle log is not rolled for its deadline", "internal/engine/table/retain.go",
+		"cleaner.PastDeadline(&active, &s.Set.Settings, t.now())", "cleaner.PastDeadline(&active, &s.Set.Settings, 0)",
+	},
+	{
+		"a follower does not notice a swap while it opens segments", "internal/storage/partition/follower.go",
+		"case now.Instance == in.meta.Instance && now.Version == in.meta.Version:", "case true:",
+	},
+	{
+		"a projection runs ahead of its source's sync", "store/fold/runner.go",
+		"r.p.Source.Sync()", "error(nil)",
+	},
+}
+
+// The bugs are planted by matching source text. This test always runs, so that a change to the
+// engine cannot disarm one unnoticed.
+func TestEveryBugCanStillBePlanted(t *testing.T) {
+	for _, bug := range plantedBugs {
+		writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
+	}
+}
+
+// hunters are the tests that look for the planted bugs, the quickest first.
+var hunters = []string{
+	"^TestExpiredTombstoneMisleads",
+	"^TestCrashAtEveryFileOperation/^projection/windows=true",
+	"^TestEveryCallFailsInTurn/^long_batch",
+	"^TestRandomRuns$",
+}
+
+var seedOfRun = regexp.MustCompile(`replay this run with FOLDLOG_SEED=(\d+)`)
+
+// Each bug is compiled into a copy of these tests through an overlay, which changes no source file.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	if os.Getenv("FOLDLOG_SIM_PLANT") == "" {
+		t.Skip("set FOLDLOG_SIM_PLANT=1 to compile a faulty engine for each bug")
+	}
+	sound, err := os.Executable()
+	require.NoError(t, err)
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			faulty := filepath.Join(t.TempDir(), "faulty.exe")
+			overlay := writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
+			out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", faulty, ".").CombinedOutput()
+			require.NoError(t, err, "%s", out)
+			for _, hunter := range hunters {
+				report, failed := hunt(faulty, hunter, "1", "5m")
+				if !failed {
+					continue
+				}
+				require.Contains(t, report, ErrViolation.Error())
+				seed := "1"
+				if found := seedOfRun.FindStringSubmatch(report); found != nil {
+					seed = found[1]
+				}
+				t.Logf("%s, seed %s: %q", hunter, seed, verdict(report))
+				_, failed = hunt(sound, hunter, seed, "0s")
+				require.False(t, failed, "that run also fails without the bug")
+				return
+			}
+			t.Fatal("the bug went unnoticed")
+		})
+	}
+}
+
+func hunt(binary, tests, seed, duration string) (report string, failed bool) {
+	cmd := exec.Command(binary, "-test.run", tests)
+	cmd.Env = append(os.Environ(), "FOLDLOG_SEED="+seed, "FOLDLOG_SIM_TIME="+duration)
+	out, err := cmd.CombinedOutput()
+	return string(out), err != nil
+}
+
+func writeOverlay(t *testing.T, path, right, wrong string) string {
+	t.Helper()
+	source, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, 1, strings.Count(string(source), right), "%s has changed: plant the bug anew", path)
+	dir := t.TempDir()
+	faulty, overlay := filepath.Join(dir, "faulty.go"), filepath.Join(dir, "overlay.json")
+	require.NoError(t, os.WriteFile(faulty, []byte(strings.Replace(string(source), right, wrong, 1)), 0o600))
+	spec, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{path: faulty}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(overlay, spec, 0o600))
+	return overlay
+}

@@ -1,0 +1,164 @@
+package sim
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/store"
+)
+
+// tinyOffsetMap holds two or three keys, so that a cleaning takes many rounds.
+const tinyOffsetMap = 80
+
+func engine(t *store.Table) *table.Table { return (*table.Table)(t) }
+
+// job makes a step of background work that changes nothing a reader can see.
+func job(name string, needsRoom bool, work func(*table.Table) error) tableStep {
+	return func(r *run, table *store.Table, t *tableModel) error {
+		r.note("%s %s", name, t.name)
+		r.attempt.needsRoom = needsRoom
+		return work(engine(table))
+	}
+}
+
+var (
+	clean    = job("clean", true, (*table.Table).Clean)
+	tidy     = job("tidy", true, (*table.Table).Tidy)
+	snapshot = job("snapshot", true, func(t *table.Table) error { return t.Snapshot(true) })
+	roll     = job("roll", true, func(t *table.Table) error {
+		defer t.Republish()
+		return t.Log().Roll()
+	})
+	flush = job("flush", false, func(t *table.Table) error {
+		_, err := t.Flush()
+		return err
+	})
+)
+
+func checkStore(r *run) error {
+	r.note("check the store")
+	(*manager.Manager)(r.store).Check()
+	return nil
+}
+
+func syncTable(r *run, table *store.Table, t *tableModel) error {
+	r.note("sync %s", t.name)
+	err := table.Sync()
+	if err == nil {
+		t.synced = t.acked
+	}
+	return err
+}
+
+func retain(r *run, table *store.Table, t *tableModel) error {
+	r.note("retain %s", t.name)
+	cfg := table.Config()
+	r.attempt.needsRoom = cfg.MaxCompactionLag > 0 // That rolls for the cleaner's sake.
+	t.permitRetention(r.disk.Clock().Now())
+	before := table.Stats()
+	if err := engine(table).Retain(); err != nil {
+		return err
+	}
+	after := table.Stats()
+	if cfg.RetentionTime == 0 && after.StartOffset > before.StartOffset && after.Bytes < cfg.RetentionBytes {
+		return violation("retention leaves %s with %d bytes, not %d", t.name, after.Bytes, cfg.RetentionBytes)
+	}
+	return nil
+}
+
+func trimBefore(offset int64) tableStep {
+	return func(r *run, table *store.Table, t *tableModel) error {
+		r.note("trim %s before %d", t.name, offset)
+		t.startLimit = max(t.startLimit, offset)
+		err := table.TrimBefore(r.ctx, offset)
+		if err == nil && offset > t.start {
+			t.start, t.ackedStart = offset, offset
+		}
+		return err
+	}
+}
+
+func trimAll(r *run, table *store.Table, t *tableModel) error {
+	return trimBefore(table.Stats().EndOffset)(r, table, t)
+}
+
+func trimSomewhere(r *run, table *store.Table, t *tableModel) error {
+	end := table.Stats().EndOffset
+	return trimBefore(pick(r.rng, end, r.rng.Int64N(end+1), t.start+r.rng.Int64N(end-t.start+1)))(r, table, t)
+}
+
+// compact also checks that it leaves no erased value in any file.
+func compact(r *run, table *store.Table, t *tableModel) error {
+	r.note("compact %s", t.name)
+	r.attempt.needsRoom = true
+	t.permitRetention(r.disk.Clock().Now())
+	erased := t.log(t.acked, t.start).erased
+	if err := table.Compact(r.ctx); err != nil {
+		return err
+	}
+	return r.checkPastIsGone(t, erased)
+}
+
+// passDeadline waits out max.compaction.lag.ms and runs one check, after which no file may have a
+// value that was erased, nor one that was overwritten or deleted unless history is kept.
+func passDeadline(r *run, table *store.Table, t *tableModel) error {
+	cfg, clock := table.Config(), r.disk.Clock()
+	if cfg.MaxCompactionLag == 0 || len(t.configs) > 1 {
+		return nil
+	}
+	r.note("pass the deadline of %s", t.name)
+	r.hazards.meddleOdds, r.attempt.needsRoom = 0, true
+	defer func() { r.hazards.meddleOdds = r.plan.meddleOdds }()
+	clock.Advance(r.model.latest.Add(maxLead + cfg.MaxCompactionLag + time.Second).Sub(clock.Now()))
+	r.readClock()
+	t.permitRetention(clock.Now())
+	e := engine(table)
+	if err := errors.Join(e.Retain(), e.Clean(), e.Snapshot(false), e.Tidy()); err != nil {
+		return err
+	}
+	log := t.log(t.acked, t.start)
+	if cfg.KeepHistory {
+		return r.checkPastIsGone(t, log.erased)
+	}
+	return r.checkPastIsGone(t, log.last)
+}
+
+// checkPastIsGone checks that no file has a value older than these records, unless a reader or a
+// failed call may have kept one.
+func (r *run) checkPastIsGone(t *tableModel, records map[string]*record) error {
+	if len(records) == 0 || len(r.views) > 0 || t.troubled || r.attempt.faulted {
+		return nil
+	}
+	files := r.disk.Files()
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		for _, key := range keys {
+			rec := records[key]
+			if rec == nil {
+				continue
+			}
+			if serial := firstSerial(files[name], valueMark(t.name, key), t.born); serial < rec.serial {
+				return violation("value %d of key %q is still in %s, despite %s", serial, key, name, describe(rec.Record))
+			}
+		}
+	}
+	return nil
+}
+
+// firstSerial returns the lowest serial above floor among the values in data that start with mark.
+func firstSerial(data []byte, mark string, floor int) int {
+	first := math.MaxInt
+	for _, after := range bytes.Split(data, []byte(mark))[1:] {
+		digits, _, whole := bytes.Cut(after, []byte(">"))
+		if serial, err := strconv.Atoi(string(digits)); whole && err == nil && serial > floor {
+			first = min(first, serial)
+		}
+	}
+	return first
+}

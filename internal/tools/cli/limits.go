@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/tools/recordline"
+	"github.com/foldlog/foldlog/store"
+)
+
+// limits foresee which records a table would refuse, or lose at once, so that a command can say so
+// before it writes or creates anything.
+type limits struct {
+	batchBytes int64
+	setting    string // the one that sets batchBytes
+	retention  time.Duration
+	onCluster  bool
+	now        time.Time
+	codec      batch.Codec
+	builder    batch.Builder
+}
+
+func newLimits(cfg store.Config) *limits {
+	s := settings.Settings(cfg).WithDefaults()
+	l := &limits{batchBytes: s.MaxBatchBytes, setting: "max.message.bytes", retention: s.RetentionTime, now: time.Now()}
+	if s.SegmentBytes < l.batchBytes {
+		l.batchBytes, l.setting = s.SegmentBytes, "segment.bytes"
+	}
+	l.codec = s.Codec()
+	return l
+}
+
+func checkKey(key string) error {
+	switch {
+	case key == "":
+		return errors.New("the key is empty")
+	case len(key) > batch.MaxKeyBytes:
+		return fmt.Errorf("the key has %d bytes, over the limit of %d", len(key), batch.MaxKeyBytes)
+	case batch.Reserved(key):
+		return fmt.Errorf("keys that start with %q are reserved", batch.ReservedPrefix)
+	}
+	return nil
+}
+
+func (l *limits) check(r store.Record) error {
+	if r.NoKey {
+		return errors.New("the key is null, and only Kafka's clients can write that")
+	}
+	if err := checkKey(r.Key); err != nil {
+		return err
+	}
+	for _, h := range r.Headers {
+		if batch.Reserved(h.Key) {
+			return fmt.Errorf("headers that start with %q are reserved", batch.ReservedPrefix)
+		}
+	}
+	if !l.fits(r) {
+		return fmt.Errorf("the record is larger than the table's %s (%s)", l.setting, byteSize(l.batchBytes))
+	}
+	return l.checkTime(r.Time)
+}
+
+func (l *limits) checkTime(t time.Time) error {
+	switch {
+	case t.IsZero():
+		return nil
+	case t.After(l.now.Add(batch.MaxLead)):
+		return fmt.Errorf("the time %s is more than an hour in the future", t.UTC().Format(recordline.TimeLayout))
+	case l.onCluster && t.UnixMilli() < 0:
+		return fmt.Errorf("the time %s is before 1970, which Kafka does not take", t.UTC().Format(recordline.TimeLayout))
+	case l.retention > 0 && settings.Older(t.UnixMilli(), l.now.UnixMilli(), l.retention):
+		return fmt.Errorf("the time %s is already past the table's retention.ms (%s)",
+			t.UTC().Format(recordline.TimeLayout), age(l.retention))
+	}
+	return nil
+}
+
+// recordBytes is at least what r adds to a batch before compression.
+func recordBytes(r store.Record) int64 {
+	const perRecord, perHeader = 40, 10 // lengths and deltas at their widest
+	size := perRecord + len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += perHeader + len(h.Key) + len(h.Value)
+	}
+	return int64(size)
+}
+
+// room is how many recordBytes surely fit one batch, even if compression makes them grow.
+func (l *limits) room() int64 {
+	const framing = 64
+	return (l.batchBytes - batch.HeaderSize - framing) * 5 / 6
+}
+
+// fits reports whether r can be written alone. Near the limit, only encoding it can tell.
+func (l *limits) fits(r store.Record) bool {
+	if recordBytes(r) <= l.room() {
+		return true
+	}
+	encoded := batch.Record{Key: []byte(r.Key), Value: r.Value}
+	for _, h := range r.Headers {
+		encoded.Headers = encoded.Headers.Add(h.Key, h.Value)
+	}
+	l.builder.Reset(0, l.codec)
+	l.builder.Add(&encoded)
+	plain := l.builder.Size()
+	b, err := l.builder.Finish()
+	return err == nil && int64(max(plain, len(b))) <= l.batchBytes
+}
