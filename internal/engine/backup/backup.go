@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"strings"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -26,8 +27,8 @@ type Result struct {
 // be nil, hears how many of the source's bytes are done. After an error it removes what it wrote,
 // and whatever it cannot remove refuses to open.
 func Run(ctx context.Context, m *manager.Manager, dir string, progress func(done, total int64)) (Result, error) {
-	if dir == "" {
-		return Result{}, fmt.Errorf("%w: the backup's directory has no name; give an empty or missing one", errs.ErrInvalid)
+	if err := CheckDestination(dir); err != nil {
+		return Result{}, err
 	}
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -46,6 +47,22 @@ func Run(ctx context.Context, m *manager.Manager, dir string, progress func(done
 		return Result{}, err
 	}
 	return b.result, nil
+}
+
+// CheckDestination returns ErrInvalid for a name by which people mean something other than a
+// directory of that name. A backup there would succeed, and not be where they look for it.
+func CheckDestination(dir string) error {
+	switch {
+	case dir == "":
+		return fmt.Errorf("%w: the backup's directory has no name; give an empty or missing one", errs.ErrInvalid)
+	case dir == "-":
+		return fmt.Errorf("%w: a backup cannot go to standard output (-); give a directory, or ./- for one of that name",
+			errs.ErrInvalid)
+	case dir == "~" || strings.HasPrefix(dir, "~/"):
+		return fmt.Errorf("%w: only a shell expands the ~ in %s; spell out the home directory, or give ./%[2]s for a directory of that name",
+			errs.ErrInvalid, dir)
+	}
+	return vfs.CheckLocal(dir)
 }
 
 type backup struct {
@@ -69,7 +86,7 @@ func (b *backup) checkEmpty() error {
 		return fmt.Errorf("%w: %s is a file; back up into an empty or missing directory", errs.ErrInvalid, b.dir)
 	}
 	names, err := b.env.FS.List(b.dir)
-	if len(names) > 0 {
+	if !vfs.Vacant(names) {
 		return b.errTaken()
 	}
 	return err

@@ -84,6 +84,9 @@ func absolute(dir *string) (err error) {
 	if *dir == "" {
 		return fmt.Errorf("%w: a directory's name is empty; use \".\" for the current one", errs.ErrInvalid)
 	}
+	if err := vfs.CheckLocal(*dir); err != nil {
+		return err
+	}
 	*dir, err = filepath.Abs(*dir)
 	return err
 }

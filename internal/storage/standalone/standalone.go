@@ -34,6 +34,9 @@ func Open(dir string, properties map[string]string) (*Log, error) {
 	if _, err := configured(settings.Settings{}, properties); err != nil {
 		return nil, err
 	}
+	if err := vfs.CheckLocal(dir); err != nil {
+		return nil, err
+	}
 	if err := vfs.MakeDir(env.FS, dir); err != nil {
 		return nil, err
 	}
@@ -41,7 +44,7 @@ func Open(dir string, properties map[string]string) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(names) > 0 && !slices.Contains(names, lockFile) {
+	if !vfs.Vacant(names) && !slices.Contains(names, lockFile) {
 		return nil, fmt.Errorf("%w: %s holds files that package log did not make; give a new directory", errs.ErrInvalid, dir)
 	}
 	l := new(Log)

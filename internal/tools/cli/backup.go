@@ -14,14 +14,18 @@ func (a *app) backupCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup DEST",
 		Short: "Copy all tables as of one instant, while writes go on",
-		Long: `Write a consistent copy of every table to DEST, which must be empty or missing.
-Writers need not stop. Restoring is just using DEST as the store. Of a Kafka
-broker's directory it makes a writable store of the committed records.`,
+		Long: `Write a consistent copy of every table to DEST, an empty or missing directory.
+A URL and - are refused. Writers need not stop. Restoring is just using DEST as
+the store. Of a Kafka broker's directory it makes a writable store of the
+committed records.`,
 		Example: `  foldlog -d /var/lib/shop backup /mnt/backups/shop-2026-03-01`,
 		ValidArgsFunction: func(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
 			return nil, cobra.ShellCompDirectiveFilterDirs
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := backup.CheckDestination(args[0]); err != nil {
+				return err
+			}
 			return a.withStore(cmd.Context(), reading, func(s *store.Store) error {
 				advance, stop := a.lateProgress("backing up")
 				result, err := backup.Run(cmd.Context(), (*manager.Manager)(s), args[0], advance)

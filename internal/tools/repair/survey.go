@@ -42,6 +42,9 @@ func Verify(ctx context.Context, opts Options) (*Report, error) {
 func newSurvey(opts Options) (s *survey, err error) {
 	dirs := append([]string{opts.Dir}, opts.ExtraDirs...)
 	for i := range dirs {
+		if err := vfs.CheckLocal(dirs[i]); err != nil {
+			return nil, err
+		}
 		if dirs[i], err = filepath.Abs(dirs[i]); err != nil {
 			return nil, err
 		}
