@@ -1,13 +1,11 @@
 package typed
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
 
-	"github.com/vmihailenco/msgpack/v5"
-	"github.com/vmihailenco/msgpack/v5/msgpcode"
+	"github.com/foldlog/foldlog/internal/format/strictpack"
 )
 
 // A Codec turns values into bytes and back. A Table[T] calls Marshal with a T and Unmarshal with a
@@ -17,38 +15,55 @@ type Codec interface {
 	Unmarshal(data []byte, v any) error
 }
 
-// Both built-in codecs store exported fields only, skip stored fields that the type lacks, and refuse
-// bytes after the end of the value or nesting deeper than 10,000 levels.
+// Both built-in codecs store exported fields only, and skip stored fields that the type lacks. They
+// refuse a number that does not fit its type, a value with a cycle, bytes after the end of the value,
+// and nesting deeper than 10,000 levels. What a type's own marshalling methods do is up to them.
 var (
-	// MsgPack encodes as MessagePack, heeding `msgpack` field tags. A time.Time keeps its instant
-	// and comes back in the local zone.
+	// MsgPack encodes as MessagePack, heeding `msgpack` field tags. Marshal refuses a value that
+	// Unmarshal could not read back. A time.Time keeps its instant and comes back in the local zone.
+	// An embedded pointer that was nil may come back pointing to a zero value.
 	MsgPack Codec = msgPackCodec{}
 
 	// JSON encodes as encoding/json does.
 	JSON Codec = jsonCodec{}
 )
 
-// maxDepth is the limit that encoding/json has built in.
-const maxDepth = 10_000
-
 type jsonCodec struct{}
 
-func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(addressable(v)) }
+func (jsonCodec) Marshal(v any) ([]byte, error) {
+	data, err := json.Marshal(addressable(v))
+	// encoding/json writes deeper nesting than it reads. Each level takes at least two bytes.
+	const maxDepth = 10_000
+	if len(data) > 2*maxDepth && !json.Valid(data) {
+		return nil, fmt.Errorf("json: nested deeper than %d levels", maxDepth)
+	}
+	return data, err
+}
+
 func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
 
 type msgPackCodec struct{}
 
-func (msgPackCodec) Marshal(v any) (data []byte, err error) {
-	defer panicAsError(&err)
-	return msgpack.Marshal(addressable(v))
+func (msgPackCodec) Marshal(v any) ([]byte, error) {
+	data, err := strictpack.Marshal(addressable(v))
+	if err != nil || v == nil || strictpack.Plain(reflect.TypeOf(v)) {
+		return data, err
+	}
+	if err := readBack(data, reflect.TypeOf(v)); err != nil {
+		return nil, err
+	}
+	return data, nil
 }
 
-func (msgPackCodec) Unmarshal(data []byte, v any) (err error) {
-	defer panicAsError(&err)
-	if err := checkFraming(data); err != nil {
-		return err
+func (msgPackCodec) Unmarshal(data []byte, v any) error { return strictpack.Unmarshal(data, v) }
+
+// readBack returns nil if msgpack data decodes as a t. The library encodes much that it cannot
+// decode, such as a map[int]string inside an interface, and only trying finds all of it.
+func readBack(data []byte, t reflect.Type) error {
+	if err := strictpack.Unmarshal(data, reflect.New(t).Interface()); err != nil {
+		return fmt.Errorf("it could not be read back: %w", err)
 	}
-	return msgpack.Unmarshal(data, v)
+	return nil
 }
 
 // addressable returns a pointer to a copy of v. Without it, encoders miss marshalling methods with
@@ -61,59 +76,4 @@ func addressable(v any) any {
 	pointer := reflect.New(value.Type())
 	pointer.Elem().Set(value)
 	return pointer.Interface()
-}
-
-// panicAsError is deferred around msgpack, which panics on some mismatches of data and type.
-func panicAsError(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("msgpack: %v", cause)
-	}
-}
-
-// checkFraming returns nil if data is exactly one whole value. The decoder allocates whatever length
-// an array claims, recurses without limit, and ignores trailing bytes, so it would read the JSON text
-// {"a":1} as the number 123.
-func checkFraming(data []byte) error {
-	reader := bytes.NewReader(data)
-	dec := msgpack.GetDecoder()
-	defer msgpack.PutDecoder(dec)
-	dec.Reset(reader)
-
-	unread := append(make([]int, 0, 16), 1) // values still to come in each open container
-	for len(unread) > 0 {
-		innermost := len(unread) - 1
-		if unread[innermost] <= 0 {
-			unread = unread[:innermost]
-			continue
-		}
-		if innermost > maxDepth {
-			return fmt.Errorf("msgpack: nested deeper than %d levels", maxDepth)
-		}
-		unread[innermost]--
-		children, err := skipHead(dec)
-		if err != nil {
-			return fmt.Errorf("msgpack: not a whole value: %w", err)
-		}
-		unread = append(unread, children)
-	}
-	if reader.Len() > 0 {
-		return fmt.Errorf("msgpack: %d bytes follow the value", reader.Len())
-	}
-	return nil
-}
-
-// skipHead consumes a scalar, or the head of a container, and returns how many values that holds.
-func skipHead(dec *msgpack.Decoder) (int, error) {
-	code, err := dec.PeekCode()
-	switch {
-	case err != nil:
-		return 0, err
-	case msgpcode.IsFixedArray(code), code == msgpcode.Array16, code == msgpcode.Array32:
-		return dec.DecodeArrayLen()
-	case msgpcode.IsFixedMap(code), code == msgpcode.Map16, code == msgpcode.Map32:
-		pairs, err := dec.DecodeMapLen()
-		return 2 * pairs, err
-	default:
-		return 0, dec.Skip()
-	}
 }

@@ -138,6 +138,11 @@ func (t *Table[T]) Decode(r store.Record) (Record[T], error) {
 
 func (t *Table[T]) encode(key string, v T) ([]byte, error) {
 	data, err := t.codec.Marshal(v)
+	// Marshal tried the type that v holds, and a Table[any] will read without knowing that type.
+	_, isMsgPack := t.codec.(msgPackCodec)
+	if err == nil && isMsgPack && reflect.TypeFor[T]() == reflect.TypeFor[any]() {
+		err = readBack(data, reflect.TypeFor[T]())
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: the %v for key %q cannot be encoded: %w; change the value or the codec",
 			store.ErrInvalid, reflect.TypeFor[T](), key, err)

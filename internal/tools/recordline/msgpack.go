@@ -11,16 +11,17 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
+	"github.com/foldlog/foldlog/internal/format/strictpack"
 	"github.com/foldlog/foldlog/internal/tools/jsontext"
 )
 
 // MsgPackToJSON shows one msgpack value as JSON, with maps in their stored order. Binary data
 // becomes base64; times, NaN, infinities and map keys that are numbers become strings.
 func MsgPackToJSON(value []byte) ([]byte, error) {
-	rest := bytes.NewReader(value)
-	shown, err := appendMsgPack(nil, msgpack.NewDecoder(rest), 1)
-	if err == nil && rest.Len() > 0 {
-		err = fmt.Errorf("%d bytes follow the first value", rest.Len())
+	var shown []byte
+	err := strictpack.CheckFraming(value) // The decoder would allocate what a false length claims.
+	if err == nil {
+		shown, err = appendMsgPack(nil, msgpack.NewDecoder(bytes.NewReader(value)), 1)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the value is not msgpack: %w", err)
@@ -40,7 +41,6 @@ func appendMsgPack(dst []byte, d *msgpack.Decoder, depth int) ([]byte, error) {
 	case msgpcode.IsFixedArray(code) || code == msgpcode.Array16 || code == msgpcode.Array32:
 		return appendArray(dst, d, depth)
 	case msgpcode.IsString(code) || msgpcode.IsBin(code):
-		// DecodeString, unlike DecodeBytes, does not allocate all that a damaged length claims.
 		text, err := d.DecodeString()
 		if msgpcode.IsBin(code) || !utf8.ValidString(text) {
 			return appendBase64(dst, []byte(text)), err

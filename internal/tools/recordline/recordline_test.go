@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -87,6 +88,17 @@ func TestMsgPackIsShownInStoredOrder(t *testing.T) {
 		_, err := MsgPackToJSON(other)
 		require.ErrorContains(t, err, "not msgpack")
 	}
+}
+
+func TestAFalseLengthInMsgPackCostsNoMemory(t *testing.T) {
+	testutil.AllocatesAtMost(t, 8<<20, func() {
+		for range 100 {
+			for _, value := range []string{"\xdb\xff\xff\xff\xff", "\xc6\xff\xff\xff\xff", "\xc9\xff\xff\xff\xff\xff", "\xc7\x05\x01\xdf\x00\x40\x00\x00"} {
+				_, err := MsgPackToJSON([]byte(value))
+				require.ErrorContains(t, err, "not msgpack")
+			}
+		}
+	})
 }
 
 func FuzzAnyValueGivesAValidLine(f *testing.F) {
