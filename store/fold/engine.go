@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/store"
 )
@@ -35,6 +36,9 @@ func extentOf(t *store.Table) (extent, error) {
 func mayWrite(t *store.Table) bool {
 	return (*table.Table)(t).MayWrite()
 }
+
+// maxPlainBytes is the most that a table which compresses takes in one write, before compression.
+const maxPlainBytes = batch.MaxPlainBytes
 
 // batchLimit returns the bytes that t takes in one write.
 func batchLimit(t *store.Table) int64 {

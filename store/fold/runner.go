@@ -35,6 +35,9 @@ var errRewound = errors.New("rewound to the cursor")
 // Invariant: tx holds the effects of exactly the events in [cursor, next), and reaches Target only in
 // a batch that moves the stored cursor from cursor to next. So of two runners that have applied the
 // same event, one commits it.
+//
+// A commit ends where a batch of Source ends. Only Target can tell whether writes fit it, since it may
+// compress them. So the runner ends a commit inside a batch only once that batch has been refused alone.
 type runner struct {
 	p            *Projection
 	tx           Tx
@@ -43,13 +46,15 @@ type runner struct {
 
 	applied    int       // events in tx
 	whole      int       // how many of those make up whole batches of Source
+	earlier    int       // how many came in batches before that of the last one
 	passed     bool      // [cursor, next) holds a put or delete, under Prefix or not
 	began      time.Time // when tx was last emptied
 	overdue    bool
 	batchLimit int64 // the bytes that Target takes in one write
 
-	window int
-	limit  int // after a refused write, the events to try next, even if that splits a batch of Source
+	window    int
+	splitting bool // Target cannot take the batch of Source at the cursor in one write
+	limit     int  // while splitting, the most events to try next
 }
 
 func (p *Projection) newRunner() (*runner, error) {
@@ -59,7 +64,7 @@ func (p *Projection) newRunner() (*runner, error) {
 	if p.Apply == nil {
 		return nil, fmt.Errorf("%w: Apply is nil; set it", store.ErrInvalid)
 	}
-	r := &runner{p: p, window: firstWindow, limit: math.MaxInt}
+	r := &runner{p: p, window: firstWindow}
 	cursor, err := p.Target.Cursor(p.Name)
 	r.startAt(cursor)
 	return r, err
@@ -69,7 +74,7 @@ func (r *runner) startAt(cursor store.Position) {
 	r.tx.reset(r.p.Target, r.p.Target.Config().KeepHistory)
 	r.batchLimit = batchLimit(r.p.Target)
 	r.cursor, r.next = cursor, cursor
-	r.applied, r.whole, r.passed = 0, 0, false
+	r.applied, r.whole, r.earlier, r.passed = 0, 0, 0, false
 	r.began, r.overdue = now(r.p.Target), false
 }
 
@@ -127,6 +132,7 @@ func (r *runner) read(ctx context.Context, end int64) error {
 		if !isChange(&ev) {
 			r.next = ev.Next
 			if ev.Kind == store.KindCaughtUp {
+				r.splitting = false // An erasure may have taken the end of the batch.
 				break
 			}
 			continue
@@ -149,22 +155,36 @@ func (r *runner) step(ctx context.Context, ev *store.Event) error {
 		}
 		r.tx.settle()
 		r.applied++
+		r.earlier = r.whole
 		if r.applied%clockStride == 0 {
 			r.overdue = r.age() >= commitAge
 		}
 	}
 	r.next, r.passed = ev.Next, true
 	if !ev.More {
-		r.whole = r.applied
+		return r.endBatch(ctx)
 	}
-	if r.mustCommit() || !ev.More && r.shouldCommit() {
+	if r.splitting && (r.applied >= r.limit || r.tx.writeBytes > r.batchLimit) {
 		return r.commit(ctx)
+	}
+	// Memory must not grow with a batch that is past all hope of fitting.
+	if !r.splitting && r.tx.leastWriteBytes() > max(r.batchLimit, maxPlainBytes) {
+		return r.retryWithFewer()
 	}
 	return nil
 }
 
-func (r *runner) mustCommit() bool {
-	return r.applied >= r.limit || r.tx.writeBytes > r.batchLimit
+// endBatch commits, if that is due, after the last event of a batch of Source.
+func (r *runner) endBatch(ctx context.Context) error {
+	r.whole = r.applied
+	if !r.splitting && !r.shouldCommit() {
+		return nil
+	}
+	if err := r.commit(ctx); err != nil {
+		return err
+	}
+	r.splitting = false
+	return nil
 }
 
 func (r *runner) shouldCommit() bool {
@@ -218,7 +238,7 @@ func (r *runner) commit(ctx context.Context) error {
 		if r.applied >= r.window {
 			r.window = min(2*r.window, maxWindow)
 		}
-		r.limit = math.MaxInt
+		r.limit = min(2*r.limit, maxWindow)
 		r.startAt(r.next)
 		r.p.status.moved()
 		return nil
@@ -226,23 +246,31 @@ func (r *runner) commit(ctx context.Context) error {
 		r.window = max(r.applied/2, 1) // or a quicker writer could win every time
 		return r.rewind()
 	case refused && r.applied > 1:
-		// Fewer events either fit, or close in on the one that Target will never take.
-		r.limit = r.applied / 2
-		if 0 < r.whole && r.whole < r.applied {
-			r.limit = r.whole
-		} else if r.whole == r.applied {
-			r.window, r.limit = r.applied/2, r.applied-1
-		}
-		return r.rewind()
+		return r.retryWithFewer()
 	default:
 		return fmt.Errorf("committing the events before offset %d: %w", r.next.Offset(), err)
 	}
+}
+
+// retryWithFewer rewinds after more events than Target takes. Fewer events either fit, or close in on
+// the one that Target will never take. Whole batches of Source are given up first.
+func (r *runner) retryWithFewer() error {
+	half := max(r.applied/2, 1)
+	if r.earlier > 0 {
+		r.window = min(r.earlier, half)
+	} else {
+		r.splitting, r.limit = true, half
+	}
+	return r.rewind()
 }
 
 func (r *runner) rewind() error {
 	cursor, err := r.p.Target.Cursor(r.p.Name)
 	if err != nil {
 		return err
+	}
+	if cursor != r.cursor {
+		r.splitting = false // A rival has moved on, perhaps to another batch.
 	}
 	r.startAt(cursor)
 	return errRewound

@@ -8,8 +8,11 @@ import (
 	"github.com/foldlog/foldlog/store"
 )
 
-// recordOverhead bounds what a record takes in a batch beyond its key and value.
-const recordOverhead = 24
+// These bound what a record takes in a batch beyond its key and value.
+const (
+	leastRecordOverhead = 7
+	recordOverhead      = 24
+)
 
 // Tx is a projection's Target as its Apply sees it: it shows its own writes, and those of earlier
 // events. It is valid only during that call, and is not for concurrent use.
@@ -31,6 +34,7 @@ type Tx struct {
 	readErr    error // a failed read fails the event, even if Apply ignores it
 	readBytes  int64
 	writeBytes int64 // no less than the records will take, uncompressed
+	records    int64 // that stage will add
 }
 
 // An entry is what a Tx knows about one key.
@@ -121,9 +125,16 @@ func (tx *Tx) set(key string, after version) {
 	tx.journal = append(tx.journal, write{entry: e, before: e.version, after: after})
 	if e.written && !tx.keepsAll {
 		tx.writeBytes -= e.size()
+		tx.records--
 	}
 	e.version = after
 	tx.writeBytes += e.size()
+	tx.records++
+}
+
+// leastWriteBytes is no more than the records will take, uncompressed.
+func (tx *Tx) leastWriteBytes() int64 {
+	return tx.writeBytes - tx.records*(recordOverhead-leastRecordOverhead)
 }
 
 // unsettled returns the writes of the current event.
