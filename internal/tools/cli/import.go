@@ -44,6 +44,8 @@ nothing is written. A missing table is created.`,
 	flags.StringVar(&opts.Time, "time", "", "the `FIELD` that holds the record's time (default now)")
 	flags.StringVar(&opts.TimeFormat, "time-format", "", "`FORMAT` of --time: day-first, month-first, seconds, %d.%m.%Y, ...")
 	completeFlag(cmd, "time-format", input.TimeFormats()...)
+	flags.StringVar(&opts.Encoding, "encoding", "", "`NAME` of the file's encoding: windows-1252, shift_jis, ... (default detected)")
+	flags.BoolVar(&opts.LiteralQuotes, "literal-quotes", false, "read quotes in CSV or TSV as plain text")
 	flags.BoolVar(&opts.SkipBad, "skip-bad", false, "load the good rows, and count the others")
 	flags.BoolVar(&opts.keepHistory, "keep-history", false, "make the table an event stream, never compacted")
 	a.addPartitionFlag(cmd)
@@ -60,7 +62,7 @@ func (o *importOptions) validate(keyGiven bool) error {
 	case o.TimeFormat != "" && o.Time == "":
 		return usagef("--time-format needs --time, to name the field")
 	}
-	if err := input.CheckTimeFormat(o.TimeFormat); err != nil {
+	if err := o.Validate(); err != nil {
 		return usageError{err}
 	}
 	return nil

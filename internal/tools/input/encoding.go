@@ -10,23 +10,12 @@ import (
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
 )
 
 const byteOrderMark = "\ufeff"
-
-// marks lists UTF-32 first because its little-endian mark starts with that of UTF-16.
-var marks = []struct {
-	prefix   string
-	encoding encoding.Encoding
-}{
-	{"\xff\xfe\x00\x00", utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)},
-	{"\x00\x00\xfe\xff", utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)},
-	{"\xff\xfe", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
-	{"\xfe\xff", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)},
-	{byteOrderMark, nil},
-}
 
 var binaryFormats = []struct{ prefix, name, remedy string }{
 	{"PK\x03\x04", "a zip archive or a spreadsheet", "unpack it, or save the sheet as CSV"},
@@ -38,21 +27,20 @@ var binaryFormats = []struct{ prefix, name, remedy string }{
 	{"BZh91AY&SY", "compressed with bzip2", "unpack it first"},
 }
 
-// detectEncoding returns the encoding of r, or nil for UTF-8. Without a byte-order mark it reads
-// all of r, since the first accent may be in the last row.
-func detectEncoding(r *bufio.Reader) (encoding.Encoding, error) {
+// errNotASCII ends a pass over unmarked text at the first byte that makes its encoding matter.
+var errNotASCII = errors.New("it is not ASCII")
+
+// detectEncoding returns the encoding that a byte-order mark gives, else the named one, else what the
+// start of r shows. That is nil for UTF-8, and encoding.Nop where detectCodePage must decide.
+func detectEncoding(r *bufio.Reader, name string) (encoding.Encoding, error) {
 	head, err := r.Peek(512)
 	if err != nil && err != io.EOF {
 		return nil, err
 	}
+	marked := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }
 	for _, format := range binaryFormats {
-		if bytes.HasPrefix(head, []byte(format.prefix)) {
+		if marked(format.prefix) {
 			return nil, fmt.Errorf("it is %s, not text; %s", format.name, format.remedy)
-		}
-	}
-	for _, mark := range marks {
-		if bytes.HasPrefix(head, []byte(mark.prefix)) {
-			return mark.encoding, nil
 		}
 	}
 	var zeros [2]int
@@ -62,74 +50,69 @@ func detectEncoding(r *bufio.Reader) (encoding.Encoding, error) {
 		}
 	}
 	switch {
+	case marked(byteOrderMark):
+		return nil, nil
+	case marked("\xff\xfe\x00\x00") || marked("\x00\x00\xfe\xff"): // first, as one starts like UTF-16's
+		return utf32.UTF32(utf32.LittleEndian, utf32.ExpectBOM), nil
+	case marked("\xff\xfe") || marked("\xfe\xff"):
+		return unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM), nil
+	case name != "":
+		return namedEncoding(name)
 	case zeros[1] > len(head)/4 && zeros[0] < zeros[1]/4+1:
 		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), nil
 	case zeros[0] > len(head)/4 && zeros[1] < zeros[0]/4+1:
 		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), nil
 	}
-	return detectCodePage(r)
+	return encoding.Nop, nil
+}
+
+func namedEncoding(name string) (encoding.Encoding, error) {
+	enc, err := htmlindex.Get(name)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not an encoding; use a name such as utf-8, windows-1252, iso-8859-2 or shift_jis", name)
+	}
+	if enc == unicode.UTF8 { // whose decoder would replace the bytes that make a row bad
+		return nil, nil
+	}
+	return enc, nil
 }
 
 // detectCodePage tells UTF-8 from Windows-1252. Text with any well-formed multi-byte character is
 // UTF-8, so that one damaged byte makes one bad row and does not garble every accent in the file.
-func detectCodePage(r io.Reader) (encoding.Encoding, error) {
-	var census byteCensus
-	w := newWindow(r)
-	for more := true; more; {
-		more = w.fill()
-		w.start += census.add(w.bytes(), more)
-	}
-	switch {
-	case w.err != nil:
-		return nil, w.err
-	case census.stray == 0 || census.wellFormed > 0:
-		return nil, nil
-	case census.foreign:
-		return nil, errors.New("it is neither UTF-8, UTF-16 nor Windows-1252 text; save it as UTF-8, or convert it with iconv")
-	}
-	return charmap.Windows1252, nil
-}
-
-type byteCensus struct {
-	wellFormed, stray int
-	run               int // of differing stray bytes, up to previous
-	previous          byte
-	foreign           bool // the stray bytes are implausible as Western European text
-}
-
-// add counts text and returns how much it took: if more follows, not a character cut short.
-func (c *byteCensus) add(text []byte, more bool) int {
-	const wordOfAccents = 4
-	for i := 0; i < len(text); i++ {
-		b := text[i]
-		if b < utf8.RuneSelf {
-			c.run = 0
+func detectCodePage(r *bufio.Reader) (encoding.Encoding, error) {
+	const wordOfAccents = 4 // differing accents in a row, which Western European text does not have
+	var enc encoding.Encoding
+	run, previous, foreign := 0, byte(0), false
+	for {
+		c, size, err := r.ReadRune()
+		switch {
+		case size > 1 || err != nil && !errors.Is(err, io.EOF):
+			return nil, err
+		case err != nil && foreign:
+			return nil, errors.New("it is neither UTF-8, UTF-16 nor Windows-1252 text; name its encoding with --encoding, or save it as UTF-8")
+		case err != nil:
+			return enc, nil
+		case c < utf8.RuneSelf:
+			run = 0
 			continue
 		}
-		if more && !utf8.FullRune(text[i:]) {
-			return i
+		_ = r.UnreadByte() // neither can fail on the byte just read
+		b, _ := r.ReadByte()
+		if b != previous {
+			run++
 		}
-		if _, size := utf8.DecodeRune(text[i:]); size > 1 {
-			c.wellFormed++
-			i += size - 1
-			continue
-		}
-		c.stray++
-		if b != c.previous {
-			c.run++
-		}
-		c.previous = b
-		c.foreign = c.foreign || c.run >= wordOfAccents || charmap.Windows1252.DecodeByte(b) == utf8.RuneError
+		enc, previous = charmap.Windows1252, b
+		foreign = foreign || run >= wordOfAccents || charmap.Windows1252.DecodeByte(b) == utf8.RuneError
 	}
-	return len(text)
 }
 
 // decode returns r as UTF-8, less any byte-order mark.
 func decode(r io.Reader, enc encoding.Encoding) *window {
-	if enc != nil {
+	if enc != nil && enc != encoding.Nop {
 		r = enc.NewDecoder().Reader(r)
 	}
 	w := newWindow(r)
+	w.asciiOnly = enc == encoding.Nop
 	if w.hasPrefix(byteOrderMark) {
 		w.advance(len(byteOrderMark))
 	}

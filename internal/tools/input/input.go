@@ -4,14 +4,13 @@
 package input
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 
 	"github.com/foldlog/foldlog/store"
 )
@@ -20,12 +19,24 @@ import (
 type Options struct {
 	Keys       []string // the fields that make the key; none means that the rows are record lines
 	Time       string   // the field that holds the time; "" leaves it to the write
-	TimeFormat string   // see CheckTimeFormat
+	TimeFormat string   // one of TimeFormats, a strftime pattern or a Go layout
+	Encoding   string   // a name from the WHATWG Encoding Standard; "" leaves it to detection
 	SkipBad    bool
+
+	LiteralQuotes bool // a quote in CSV is text, and never encloses a cell
 
 	MaxRowBytes int                      // the longest row, as UTF-8 text
 	Accept      func(store.Record) error // if not nil, its error makes the row a bad one
 	Progress    func(read int64)         // if not nil, told how far a pass is through Source.Size
+}
+
+// Validate reports a time format or an encoding that no file could be read with.
+func (o Options) Validate() error {
+	_, err := parseTimeFormat(o.TimeFormat)
+	if err == nil && o.Encoding != "" {
+		_, err = namedEncoding(o.Encoding)
+	}
+	return err
 }
 
 // A Plan is the outcome of checking a whole Source, and can give its records.
@@ -36,110 +47,74 @@ type Plan struct {
 
 	source   *Source
 	opts     Options
-	encoding encoding.Encoding
+	encoding encoding.Encoding // as detectEncoding gives it, until detectCodePage has been needed
 	times    timeFormat
+	survey   *timeSurvey // during a pass that surveys the times
+	remarks  *remarks    // of the current pass
 }
 
 // Check reads all of source. Unless opts.SkipBad is set, the first bad row is a *RowError.
+//
+// Two questions may take the whole file to answer: its code page, and how its times are written.
+// Each is put off until a row depends on it, and then the check starts again. So most files are
+// checked in one pass, and a bad row is refused without waiting for the rest.
 func Check(ctx context.Context, source *Source, opts Options) (*Plan, error) {
-	p := &Plan{source: source, opts: opts}
-	if err := p.check(ctx); err != nil {
-		return nil, fmt.Errorf("%s: %w", source.name, err)
+	times, err := parseTimeFormat(opts.TimeFormat)
+	p := &Plan{source: source, opts: opts, times: times}
+	if err == nil {
+		p.encoding, err = detectEncoding(source.unpack(ctx, nil), opts.Encoding)
 	}
-	return p, nil
-}
-
-func (p *Plan) check(ctx context.Context) error {
-	r, err := p.source.unpack(ctx, p.opts.Progress)
-	if err != nil {
-		return err
+	for err == nil {
+		if err = p.checkRows(ctx); err == nil {
+			return p, nil
+		}
+		if errors.Is(err, errUndecided) && !p.times.surveyed {
+			err = p.surveyTimes(ctx)
+		}
+		if errors.Is(err, errNotASCII) {
+			p.encoding, err = detectCodePage(source.unpack(ctx, opts.Progress))
+		}
 	}
-	if p.encoding, err = detectEncoding(r); err != nil {
-		return err
-	}
-	if p.times, err = parseTimeFormat(p.opts.TimeFormat); err != nil {
-		return err
-	}
-	if err := p.checkRows(ctx); !errors.Is(err, errUndecided) {
-		return err
-	}
-	if err := p.surveyTimes(ctx); err != nil {
-		return err
-	}
-	return p.checkRows(ctx)
+	return nil, fmt.Errorf("%s: %w", source.name, err)
 }
 
 // surveyTimes settles the order of day and month, and the unit of numbers, from the whole column.
 func (p *Plan) surveyTimes(ctx context.Context) error {
-	rows, err := p.open(ctx)
-	if err != nil {
-		return err
+	p.survey = &timeSurvey{units: map[timeUnit]bool{}}
+	err := p.checkRows(ctx)
+	if err == nil {
+		p.times, err = p.survey.refine(p.times)
 	}
-	survey := timeSurvey{units: map[timeUnit]bool{}}
-	for {
-		r, err := rows.next()
-		if _, bad := errors.AsType[*RowError](err); bad && p.opts.SkipBad {
-			continue
-		}
-		if errors.Is(err, io.EOF) {
-			p.times, err = survey.refine(p.times)
-			return err
-		}
-		if err != nil {
-			return err
-		}
-		survey.add(r.line, string(r.fields[len(p.opts.Keys)]))
-	}
+	p.survey = nil
+	return err
 }
 
 func (p *Plan) checkRows(ctx context.Context) error {
-	rows, err := p.open(ctx)
-	if err != nil {
-		return err
-	}
 	p.Rows, p.Skipped = 0, 0
-	var first *RowError
-	var remarks remarks
-	for {
-		record, line, err := p.next(rows)
-		bad, isBad := errors.AsType[*RowError](err)
-		if errors.Is(err, io.EOF) {
-			break
+	var first error // the first bad row, unless they are skipped
+	rows, err := p.open(ctx)
+	for err == nil {
+		_, err = p.next(rows)
+		if _, bad := errors.AsType[*RowError](err); bad && p.opts.SkipBad {
+			if p.Skipped++; p.Skipped <= maxSkipsListed {
+				p.remarks.notes = append(p.remarks.notes, "skipped "+err.Error())
+			}
+			err = nil
+		} else if bad {
+			// While no row has had a wanted field, read on: the fault may be the name's, not the row's.
+			first, err = cmp.Or(first, err), nil
 		} else if err == nil {
 			p.Rows++
-			remarks.record(line, record, len(p.opts.Keys) > 0)
-			continue
-		} else if !isBad {
-			return err
 		}
-		if p.Skipped++; first == nil {
-			first = bad
-		}
-		remarks.skip(bad)
-		// While no row has had a wanted field, read on: the fault may be the name's, not the row's.
-		if !p.opts.SkipBad && rows.unmatched() == nil {
+		if first != nil && rows.unmatched() == nil {
 			return first
 		}
 	}
-	if err := rows.unmatched(); err != nil {
+	if !errors.Is(err, io.EOF) {
 		return err
 	}
-	if first != nil && !p.opts.SkipBad {
-		return first
-	}
-	p.Notes = slices.Concat(p.assumptions(rows), remarks.notes())
-	return nil
-}
-
-func (p *Plan) assumptions(rows rowReader) []string {
-	var notes []string
-	if p.encoding == charmap.Windows1252 {
-		notes = append(notes, "the file is not UTF-8, so it is read as Windows-1252")
-	}
-	if c, ok := rows.(*csvRows); ok && c.header.titled {
-		notes = append(notes, fmt.Sprintf("the header is on line %d; what is above it is left out", c.header.line))
-	}
-	return notes
+	p.Notes = p.remarks.all()
+	return rows.unmatched()
 }
 
 // Each reads the source again, and calls fn with each record that Check counted, in order. A
@@ -149,7 +124,7 @@ func (p *Plan) Each(ctx context.Context, fn func(store.Record) error) error {
 	var good, skipped int64
 	for err == nil && good <= p.Rows && skipped <= p.Skipped {
 		var record store.Record
-		record, _, err = p.next(rows)
+		record, err = p.next(rows)
 		if _, bad := errors.AsType[*RowError](err); bad {
 			skipped, err = skipped+1, nil
 		} else if err == nil {
@@ -162,7 +137,7 @@ func (p *Plan) Each(ctx context.Context, fn func(store.Record) error) error {
 		}
 	}
 	switch {
-	case err != nil && !errors.Is(err, io.EOF):
+	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, errNotASCII):
 		return fmt.Errorf("%s: %w", p.source.name, err)
 	case good != p.Rows || skipped != p.Skipped:
 		return fmt.Errorf("%s changed while it was being imported; import it again once nothing writes to it", p.source.name)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/foldlog/foldlog/store"
 )
@@ -65,6 +66,8 @@ func savedForms(t *testing.T, text string) map[string]string {
 		"byte-order mark":  byteOrderMark + text,
 		"UTF-16LE":         encoded(t, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), text),
 		"UTF-16BE":         encoded(t, unicode.UTF16(unicode.BigEndian, unicode.UseBOM), text),
+		"UTF-32LE":         encoded(t, utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), text),
+		"UTF-32BE":         encoded(t, utf32.UTF32(utf32.BigEndian, utf32.UseBOM), text),
 		"unmarked UTF-16":  encoded(t, unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), text),
 		"Windows-1252":     encoded(t, charmap.Windows1252, text),
 		"CRLF":             strings.ReplaceAll(text, "\n", "\r\n"),
@@ -162,12 +165,11 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		"id,n\n1,\"open\n2,\"b\"\n":              `line 2: text follows the closing quote`,
 		"id,n\n1,é\n2,\xe9\n":                    `line 3: it has bytes that are not UTF-8`,
 		"id,n\n1,\xcc\xee\xf1\xea\xe2\xe0\n":     `neither UTF-8, UTF-16 nor Windows-1252`,
-		"id,n,n\n1,2,3\n":                        `two columns named "n"`,
 		"Id,ID\n1,2\n":                           `could be column "Id" or "ID"`,
 		"Title\nname;kind\na;id\nb;c\n":          `no field "id"; choose from "name", "kind"`,
 		`{"name":1,"o":{"p":2}}`:                 `no field "id"; choose from "name", "o", "o.p"`,
 		"{\"name\":1}\n{\"id\":2}":               `line 1: it has no key`,
-		"{\"id\":1}\n{\"id\":NaN}":               `line 2: broken JSON`,
+		"{\"id\":1}\n{\"id\":NaN}":               `line 2: broken JSON: invalid character 'N'`,
 		"{\"id\":1}\n{\"id\":2":                  `line 2: broken JSON: the file ends inside it`,
 		`[{"id":1},7]`:                           `line 1 (item 2): it is not a JSON object`,
 		`[{"id":1},`:                             `the array that opens on line 1 is never closed`,
@@ -181,6 +183,24 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		_, _, err := read(text, keyed("id"))
 		require.ErrorContains(t, err, want, "%.80q", text)
 	}
+}
+
+func TestAWrappedListIsPointedOut(t *testing.T) {
+	_, _, err := read(`{"tags":[{"n":1}],"page":{"the rows":[{"ID":1},{"ID":2}]}}`, keyed("id"))
+	require.ErrorContains(t, err, `jq -c '."page"."the rows"[]' FILE | foldlog import`)
+	_, _, err = read(`{"tags":[{"n":1}]}`, keyed("id"))
+	require.EqualError(t, err, `sample: it has no field "id"; choose from "tags"`)
+}
+
+func TestASlashInAPartOfAKeyIsNotedOnce(t *testing.T) {
+	const text = "team,name\nred,ann\nred/b,cy\nred,b/cy\n"
+	_, plan, err := read(text, keyed("team", "name"))
+	require.NoError(t, err)
+	require.Len(t, plan.Notes, 1)
+	require.Contains(t, plan.Notes[0], `line 3: a part of the key "red/b/cy" holds the /`)
+	_, plan, err = read(text, keyed("team"))
+	require.NoError(t, err)
+	require.Empty(t, plan.Notes, "a key of one part joins nothing")
 }
 
 func TestSkippingLosesOnlyTheBadRows(t *testing.T) {
@@ -206,6 +226,8 @@ func TestAssumptionsAreNoted(t *testing.T) {
 		"Title\nid,n\n1,2\n":   "the header is on line 2",
 		"id,n\n1,2\nTotal,2\n": "line 3 looks like a row of totals",
 		"id,n\ne\u0301,2\n":    "accents as separate characters",
+		`{"id":"\ud800"}`:      "line 1 has U+FFFD",
+		"id,n\n1,2\nid,m\n":    "line 3 looks like another header",
 		`{"id":12.0}`:          "written with a point",
 		`{"id":" padded"}`:     "has space around it",
 	} {
@@ -277,7 +299,7 @@ func TestTheWindowDoesNotGrowWithTheFile(t *testing.T) {
 	}
 	w := newWindow(strings.NewReader("[" + text.String() + "]"))
 	size := cap(w.buf)
-	rows := newJSONRows(w, []string{"id"}, 1<<20)
+	rows := &jsonRows{split: jsonSplitter{w: w, limit: 1 << 20}, wanted: []string{"id"}, matched: []bool{false}}
 	for range 200_000 {
 		_, err := rows.next()
 		require.NoError(t, err)
@@ -302,6 +324,7 @@ func FuzzAnyFileGivesValidRecordsOrAnError(f *testing.F) {
 	for _, seed := range []string{
 		"Title\nid;at\r\n\"a\"\"\";31/01/2024 1:02 PM\r\n", "[{\"id\":{\"x\":1},\"at\":1e9},]", "\xff\xfei\x00d\x00",
 		"{\"key\":\"k\",\"value\":[],\"headers\":[{\"key\":\"\"}]}\n{\"key\":", "sep=|\nid|at\n\xe9|Jan 2 06\n",
+		"id,at,,\n1,2024-01-31\nat,id,id\n2024-01-31,2,3\n",
 	} {
 		f.Add(seed, uint8(1))
 		f.Add(seed, uint8(2))

@@ -2,11 +2,13 @@ package input
 
 import (
 	"bytes"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	syntax "github.com/go-json-experiment/json/jsontext"
 
 	"github.com/foldlog/foldlog/internal/tools/jsontext"
 )
@@ -15,20 +17,13 @@ import (
 type jsonRows struct {
 	split   jsonSplitter
 	wanted  []string
-	exact   bool // give rows as written, not compacted
-	compact bytes.Buffer
+	compact syntax.Value
 	row     row
 
 	matched []bool   // for each wanted name, whether any row has had it
 	found   []string // names of fields in the first rows, to offer instead
+	advice  string   // to follow them, if those rows hold a list whose items have a wanted field
 	rows    int
-}
-
-func newJSONRows(w *window, wanted []string, limit int) *jsonRows {
-	return &jsonRows{
-		split:  jsonSplitter{w: w, limit: limit},
-		wanted: wanted, exact: len(wanted) == 0, matched: make([]bool, len(wanted)),
-	}
 }
 
 func (j *jsonRows) next() (*row, error) {
@@ -37,22 +32,22 @@ func (j *jsonRows) next() (*row, error) {
 		return nil, err
 	}
 	j.row = row{line: j.split.line, item: j.split.item, value: text, fields: j.row.fields[:0]}
-	j.compact.Reset()
+	j.compact = append(j.compact[:0], text...)
 	if !utf8.Valid(text) {
 		return nil, errNotUTF8(j.row.line)
 	}
-	if err := json.Compact(&j.compact, text); err != nil {
-		return nil, j.row.bad(fmt.Errorf("broken JSON: %w", err))
+	if err := j.compact.Compact(); err != nil {
+		return nil, j.row.bad(fmt.Errorf("broken JSON: %w", errors.Unwrap(err)))
 	}
 	if text[0] != '{' {
-		return nil, j.row.bad(fmt.Errorf("it is not a JSON object: it starts with %.20q", firstLine(text)))
+		return nil, j.row.bad(fmt.Errorf("it is not a JSON object: it starts with %.20q", j.compact))
 	}
-	if j.exact {
+	if len(j.wanted) == 0 { // a record line, whose value stays as it is written
 		return &j.row, nil
 	}
-	j.row.value = j.compact.Bytes()
+	j.row.value = j.compact
 	if j.rows++; j.rows <= sampleRows {
-		j.noteFields("", j.row.value)
+		j.noteFields("", "", j.row.value)
 	}
 	for i, name := range j.wanted {
 		value, err := lookup(j.row.value, name)
@@ -66,14 +61,16 @@ func (j *jsonRows) next() (*row, error) {
 }
 
 func (j *jsonRows) unmatched() error {
-	if i := slices.Index(j.matched, false); i >= 0 && j.rows > 0 {
-		return errNoSuchField(j.wanted[i], j.found)
+	i := slices.Index(j.matched, false)
+	if i < 0 || j.rows == 0 {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("%w%s", errNoSuchField(j.wanted[i], j.found), j.advice)
 }
 
-// noteFields lists an object's own fields before the nested ones, which may be cut off.
-func (j *jsonRows) noteFields(prefix string, object []byte) {
+// noteFields lists an object's own fields before the nested ones, which may be cut off. The object's
+// path is prefix as --key writes it, and filter as jq does.
+func (j *jsonRows) noteFields(prefix, filter string, object []byte) {
 	for name := range jsontext.Members(object) {
 		if path := prefix + string(name); len(j.found) <= maxFieldsListed && !slices.Contains(j.found, path) {
 			j.found = append(j.found, path)
@@ -81,7 +78,12 @@ func (j *jsonRows) noteFields(prefix string, object []byte) {
 	}
 	for name, value := range jsontext.Members(object) {
 		if value[0] == '{' && len(j.found) <= maxFieldsListed {
-			j.noteFields(prefix+string(name)+".", value)
+			j.noteFields(prefix+string(name)+".", fmt.Sprintf("%s.%q", filter, name), value)
+		} else if bytes.HasPrefix(value, []byte("[{")) && j.advice == "" {
+			if field, _ := lookup(value[1:], j.wanted[0]); field != nil { // in the first item
+				j.advice = fmt.Sprintf("; or, to load the items of the list inside it, run: "+
+					"jq -c '%s.%q[]' FILE | foldlog import TABLE - --key FIELD", filter, name)
+			}
 		}
 	}
 }

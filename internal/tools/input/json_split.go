@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/foldlog/foldlog/internal/tools/jsontext"
@@ -9,7 +10,8 @@ import (
 const fence = "```"
 
 // A jsonSplitter cuts text into rows: the elements of top-level arrays, and other top-level values.
-// It only matches brackets and quotes; the caller validates each row.
+// It only matches brackets and quotes, and the caller has each row parsed. A parser cannot do the
+// cutting, because it stops at a fault such as NaN, and the rows after a bad one must be found.
 type jsonSplitter struct {
 	w     *window
 	limit int
@@ -17,10 +19,12 @@ type jsonSplitter struct {
 	arrayLine int // where the array that it is in began, or 0
 	item      int // how many elements of that array it has begun
 	line      int
+	broken    bool // the window is still at a bad row, so that refusing one never waits for its end
 }
 
 // next returns a row that is valid until the next call. After a *RowError it can go on.
 func (s *jsonSplitter) next() ([]byte, error) {
+	s.skipBrokenRow()
 	if !s.skipToRow() {
 		if s.arrayLine > 0 && s.w.err == nil {
 			return nil, fmt.Errorf("the array that opens on line %d is never closed; if the file was cut short, get it again", s.arrayLine)
@@ -43,7 +47,7 @@ func (s *jsonSplitter) next() ([]byte, error) {
 		// Nothing says where the next element starts, so this is not a row that can be skipped.
 		return nil, fmt.Errorf("line %d (item %d): %s; correct it, as the rest of the array cannot be read", s.line, s.item, bad.Reason)
 	}
-	s.skipBrokenRow()
+	s.broken = true
 	return nil, bad
 }
 
@@ -77,31 +81,33 @@ func (s *jsonSplitter) skipToRow() bool {
 // skipBrokenRow resumes at the next line that opens an object in its first column, as each row of
 // JSON Lines and of concatenated pretty-printed files does, or at the next line if the two adjoin.
 func (s *jsonSplitter) skipBrokenRow() {
-	for {
+	for s.broken {
 		s.w.skipLine()
-		if c, ok := s.w.at(0); !ok || c > ' ' && c != '}' && c != ']' {
-			return
-		}
+		c, ok := s.w.at(0)
+		s.broken = ok && (c <= ' ' || c == '}' || c == ']')
 	}
 }
 
 // measure returns the size of the value at the start of the window.
 func (s *jsonSplitter) measure() (int, *RowError) {
 	if first, _ := s.w.at(0); first != '{' && s.arrayLine == 0 {
-		return 0, badRow(s.line, "it is not a JSON object: it starts with %q", firstLine(s.w.head(20)))
+		start, _, _ := bytes.Cut(s.w.head(20), []byte("\n"))
+		return 0, badRow(s.line, "it is not a JSON object: it starts with %q", bytes.TrimSpace(start))
 	}
-	depth, previous := 0, byte(',')
+	depth, previous, quoted, escaped := 0, byte(','), false, false
 	for i := 0; i <= s.limit; i++ {
 		c, ok := s.w.at(i)
 		switch {
+		case quoted && (!ok || isLineEnd(c)):
+			return 0, badRow(s.line, "broken JSON: a string is not closed on its line")
 		case !ok:
 			return 0, badRow(s.line, "broken JSON: the file ends inside it")
+		case quoted:
+			quoted, escaped = c != '"' || escaped, c == '\\' && !escaped
 		case depth == 0 && i > 0 && (c == ',' || c == ']'):
 			return i, nil
 		case c == '"':
-			if i, ok = s.closingQuote(i); !ok {
-				return 0, badRow(s.line, "broken JSON: a string is not closed on its line")
-			}
+			quoted = true
 		case c == '{' || c == '[':
 			if previous != ',' && previous != ':' && previous != '[' {
 				return 0, badRow(s.line, "broken JSON: a bracket or a comma is missing")
@@ -119,29 +125,4 @@ func (s *jsonSplitter) measure() (int, *RowError) {
 		}
 	}
 	return 0, errRowTooLong(s.line, s.limit)
-}
-
-// closingQuote returns the index of the quote that closes the one at i, or one beyond the limit.
-func (s *jsonSplitter) closingQuote(i int) (int, bool) {
-	escaped := false
-	for i++; i <= s.limit; i++ {
-		c, ok := s.w.at(i)
-		if !ok || isLineEnd(c) {
-			return i, false
-		}
-		if c == '"' && !escaped {
-			break
-		}
-		escaped = c == '\\' && !escaped
-	}
-	return i, true
-}
-
-func firstLine(text []byte) []byte {
-	for i, c := range text {
-		if isLineEnd(c) {
-			return text[:i]
-		}
-	}
-	return text
 }

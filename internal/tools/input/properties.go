@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/magiconair/properties"
+	"golang.org/x/text/encoding"
 )
 
 const maxPropertiesBytes = 1 << 20
@@ -46,7 +47,11 @@ func parseProperties(r io.Reader) ([]Property, error) {
 	if len(data) > maxPropertiesBytes {
 		return nil, fmt.Errorf("it is larger than the limit of %d bytes; check that it is the right file", maxPropertiesBytes)
 	}
-	enc, err := detectEncoding(bufio.NewReader(bytes.NewReader(data)))
+	buffered := bufio.NewReader(bytes.NewReader(data))
+	enc, err := detectEncoding(buffered, "")
+	if enc == encoding.Nop {
+		enc, err = detectCodePage(buffered)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +59,8 @@ func parseProperties(r io.Reader) ([]Property, error) {
 	const maxGrowth = 3
 	text := string(decode(bytes.NewReader(data), enc).head(maxGrowth * len(data)))
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) + "\n"
+	var list []Property
 	if object := (map[string]string{}); json.Unmarshal([]byte(text), &object) == nil {
-		var list []Property
 		for _, name := range slices.Sorted(maps.Keys(object)) {
 			list = append(list, Property{Name: name, Value: object[name]})
 		}
@@ -66,7 +71,6 @@ func parseProperties(r io.Reader) ([]Property, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; write one name=value on each line", err)
 	}
-	var list []Property
 	for _, name := range loaded.Keys() {
 		value, _ := loaded.Get(name)
 		list = append(list, Property{Name: name, Value: unquote(strings.TrimSpace(value))})

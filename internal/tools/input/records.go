@@ -5,8 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
 
 	"github.com/foldlog/foldlog/internal/tools/recordline"
 	"github.com/foldlog/foldlog/store"
@@ -17,38 +21,34 @@ var ErrNeedsKey = errors.New("name the field that identifies a row with --key")
 
 // open starts a pass over the rows.
 func (p *Plan) open(ctx context.Context) (rowReader, error) {
-	r, err := p.source.unpack(ctx, p.opts.Progress)
-	if err != nil {
-		return nil, err
+	p.remarks = &remarks{}
+	if p.encoding == charmap.Windows1252 && p.opts.Encoding == "" {
+		p.remarks.once("the file is not UTF-8, so it is read as Windows-1252; if it is not that, pass --encoding")
 	}
-	w := decode(r, p.encoding)
+	w := decode(p.source.unpack(ctx, p.opts.Progress), p.encoding)
 	wanted := slices.Clone(p.opts.Keys)
 	if p.opts.Time != "" {
 		wanted = append(wanted, p.opts.Time)
 	}
 	sample := w.head(sampleBytes)
-	if looksLikeJSON(sample, p.source.extension()) {
-		return newJSONRows(w, wanted, p.opts.MaxRowBytes), nil
+	if w.err != nil {
+		return nil, w.err
 	}
-	if len(wanted) > 0 {
-		return newCSVRows(w, wanted, p.opts.MaxRowBytes)
+	if looksLikeJSON(sample, p.source.name) {
+		return &jsonRows{split: jsonSplitter{w: w, limit: p.opts.MaxRowBytes}, wanted: wanted, matched: make([]bool, len(wanted))}, nil
 	}
-	header, err := findHeader(sample, []string{"\x00"})
-	if err != nil {
-		return nil, err
-	}
-	return nil, fmt.Errorf("it does not hold record lines; %w, from %s", ErrNeedsKey, listFields(header.names))
+	return newCSVRows(csvSplitter{w: w, limit: p.opts.MaxRowBytes, literalQuotes: p.opts.LiteralQuotes}, wanted, p.remarks)
 }
 
 // looksLikeJSON goes by the content, which a file's name often belies, and by the name where the
 // content could be either. Blank text counts as JSON: it has no rows, and needs no header.
-func looksLikeJSON(sample []byte, extension string) bool {
+func looksLikeJSON(sample []byte, name string) bool {
+	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz"))
 	s := jsonSplitter{w: &window{buf: sample, ended: true, line: 1}}
 	if !s.skipToRow() {
 		return !bytes.ContainsRune(sample, '#') || bytes.ContainsRune(sample, '[')
 	}
-	switch extension {
-	case ".json", ".jsonl", ".ndjson":
+	if extension == ".json" || extension == ".jsonl" || extension == ".ndjson" {
 		return true
 	}
 	rest := s.w.bytes()
@@ -60,13 +60,19 @@ func looksLikeJSON(sample []byte, extension string) bool {
 	return s.arrayLine > 0 && strings.IndexByte(`["0123456789`, rest[0]) >= 0 && extension != ".csv"
 }
 
-// next returns the next row as a record, with its line.
-func (p *Plan) next(rows rowReader) (store.Record, int, error) {
+// next returns the next row as a record.
+func (p *Plan) next(rows rowReader) (record store.Record, err error) {
 	r, err := rows.next()
 	if err != nil {
-		return store.Record{}, 0, err
+		return record, err
 	}
-	var record store.Record
+	// Decoders put U+FFFD for what they cannot read, though UTF-16 may also hold it in its own right.
+	if p.encoding != nil && p.encoding != encoding.Nop && bytes.Contains(r.value, []byte("\ufffd")) {
+		if p.opts.Encoding != "" {
+			return record, r.bad(fmt.Errorf("it has bytes that are not %s, which --encoding names", p.opts.Encoding))
+		}
+		p.remarks.once("line %d has U+FFFD, which may stand for damaged text, and is stored so", r.line)
+	}
 	if len(p.opts.Keys) == 0 {
 		record, err = recordline.Decode(r.value)
 	} else {
@@ -78,32 +84,31 @@ func (p *Plan) next(rows rowReader) (store.Record, int, error) {
 	// These two are faults of the command, which would strike row after row: not ones to skip.
 	switch {
 	case errors.Is(err, recordline.ErrForeign):
-		return record, 0, fmt.Errorf("line %d is %w; %w", r.line, err, ErrNeedsKey)
+		return record, fmt.Errorf("line %d is %w; %w", r.line, err, ErrNeedsKey)
 	case errors.Is(err, errUndecided):
-		return record, 0, fmt.Errorf("line %d: %w", r.line, err)
+		return record, fmt.Errorf("line %d: %w", r.line, err)
 	case err != nil:
-		return record, 0, r.bad(err)
+		return record, r.bad(err)
+	case len(p.opts.Keys) > 0:
+		p.remarks.record(r.line, record.Key, p.opts.Keys)
 	}
-	return record, r.line, nil
+	return record, nil
 }
 
-func (p *Plan) keyedRecord(r *row) (store.Record, error) {
-	parts := r.fields[:len(p.opts.Keys)]
+func (p *Plan) keyedRecord(r *row) (record store.Record, err error) {
+	parts, when := r.fields[:len(p.opts.Keys)], r.fields[len(p.opts.Keys):]
+	record = store.Record{Key: string(bytes.Join(parts, []byte{'/'})), Value: r.value}
+	switch {
+	case p.survey != nil:
+		p.survey.add(r.line, string(when[0]))
+	case len(when) == 0:
+	case len(when[0]) == 0:
+		err = fmt.Errorf("it has no time: nothing is in %q", p.opts.Time)
+	default:
+		record.Time, err = p.times.parse(string(when[0]))
+	}
 	if width(parts) == 0 {
-		return store.Record{}, fmt.Errorf("it has no key: nothing is in %s", listFields(p.opts.Keys))
+		err = fmt.Errorf("it has no key: nothing is in %s", listFields(p.opts.Keys))
 	}
-	record := store.Record{Key: string(parts[0]), Value: r.value}
-	if len(parts) > 1 {
-		record.Key = string(bytes.Join(parts, []byte{'/'}))
-	}
-	if p.opts.Time == "" {
-		return record, nil
-	}
-	text := r.fields[len(parts)]
-	if len(text) == 0 {
-		return record, fmt.Errorf("it has no time: nothing is in %q", p.opts.Time)
-	}
-	var err error
-	record.Time, err = p.times.parse(string(text))
 	return record, err
 }

@@ -48,7 +48,7 @@ func badRow(line int, format string, args ...any) *RowError {
 }
 
 func errNotUTF8(line int) *RowError {
-	return badRow(line, "it has bytes that are not UTF-8, unlike other text in the file")
+	return badRow(line, "it has bytes that are not UTF-8 (if the file is in another encoding, name that, as in --encoding windows-1252)")
 }
 
 func errRowTooLong(line, limit int) *RowError {
@@ -65,11 +65,9 @@ func errNoSuchField(name string, found []string) error {
 }
 
 func listFields(names []string) string {
-	var list []string
-	for _, name := range names {
-		if name != "" {
-			list = append(list, fmt.Sprintf("%.60q", name))
-		}
+	list := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" })
+	for i, name := range list {
+		list[i] = fmt.Sprintf("%.60q", name)
 	}
 	if len(list) > maxFieldsListed {
 		list = append(list[:maxFieldsListed], "…")

@@ -14,19 +14,19 @@ var errUndecided = errors.New("could be read in more than one way")
 
 // A timeFormat says how to read a column of times. The zero value reads all that is unambiguous.
 type timeFormat struct {
-	layout string     // if set, the only spelling
-	orders dateOrders // if set, how 01/02/03 may be read
-	unit   timeUnit   // if set, what a bare number counts
-	forced bool       // unit holds whatever the size of the number
+	pattern *timePattern // if set, the only spelling
+	orders  dateOrders   // if set, how 01/02/03 may be read
+	unit    timeUnit     // if set, what a bare number counts
+	forced  bool         // the user gave the order or the unit, so it holds whatever a value looks like
 
 	// surveyed says that no other value in the column remains to be considered.
 	surveyed bool
 }
 
 var namedFormats = map[string]timeFormat{
-	"day-first":    {orders: dayFirst},
-	"month-first":  {orders: monthFirst},
-	"year-first":   {orders: yearFirst},
+	"day-first":    {orders: dayFirst, forced: true},
+	"month-first":  {orders: monthFirst, forced: true},
+	"year-first":   {orders: yearFirst, forced: true},
 	"seconds":      {unit: seconds, forced: true},
 	"milliseconds": {unit: milliseconds, forced: true},
 	"microseconds": {unit: microseconds, forced: true},
@@ -34,33 +34,15 @@ var namedFormats = map[string]timeFormat{
 	"excel":        {unit: spreadsheetDays, forced: true},
 }
 
-var strftime = strings.NewReplacer(
-	"%Y%m%d", "20060102", "%H%M%S", "150405", "%H%M", "1504",
-	"%Y", "2006", "%y", "06", "%m", "1", "%d", "2", "%e", "_2", "%j", "002",
-	"%b", "Jan", "%B", "January", "%a", "Mon", "%A", "Monday",
-	"%H", "15", "%I", "3", "%M", "04", "%S", "05", ".%f", ".999999999", "%p", "PM", "%z", "Z0700", "%:z", "Z07:00",
-	"%F", "2006-01-02", "%T", "15:04:05",
-)
-
 // TimeFormats lists the time formats that have names. Any other is a strftime pattern or a Go layout.
 func TimeFormats() []string { return slices.Sorted(maps.Keys(namedFormats)) }
-
-// CheckTimeFormat reports whether Options.TimeFormat may be set to format.
-func CheckTimeFormat(format string) error {
-	_, err := parseTimeFormat(format)
-	return err
-}
 
 func parseTimeFormat(format string) (timeFormat, error) {
 	if named, ok := namedFormats[strings.ToLower(format)]; ok || format == "" {
 		return named, nil
 	}
-	layout := strftime.Replace(format)
-	if strings.Contains(layout, "%") || !strings.Contains(layout, "06") {
-		return timeFormat{}, fmt.Errorf("%q is not a time format; use day-first, month-first, year-first, seconds, "+
-			"milliseconds, microseconds, nanoseconds, excel, or a pattern with a year such as '%%d/%%m/%%Y %%H:%%M'", format)
-	}
-	return timeFormat{layout: layout}, nil
+	pattern, err := compilePattern(format)
+	return timeFormat{pattern: pattern}, err
 }
 
 // ParseTime reads one time in any unambiguous spelling that an import takes. With no zone it is UTC.
@@ -83,8 +65,8 @@ func (f timeFormat) parse(text string) (time.Time, error) {
 var errNotTime = errors.New("is not a time that can be read")
 
 func (f timeFormat) read(text string) (time.Time, error) {
-	if f.layout != "" {
-		return parseLayout(f.layout, text)
+	if f.pattern != nil {
+		return f.pattern.parse(text)
 	}
 	if n, ok := parseNumber(text); ok {
 		return n.time(f)
@@ -92,7 +74,7 @@ func (f timeFormat) read(text string) (time.Time, error) {
 	if t, ok := parseISO(text); ok {
 		return t, nil
 	}
-	w, err := parseWritten(text)
+	w, err := parseWritten(text, f.forced && f.orders == yearFirst)
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -101,29 +83,14 @@ func (f timeFormat) read(text string) (time.Time, error) {
 
 // parseISO is the fast path for what most files hold.
 func parseISO(text string) (time.Time, bool) {
-	if len(text) < len(time.DateOnly) || text[4] != '-' {
-		return time.Time{}, false
-	}
 	layout := time.RFC3339
-	if len(text) == len(time.DateOnly) {
+	if len(text) <= len(time.DateOnly) {
 		layout = time.DateOnly
 	} else if text[10] == ' ' {
 		layout = time.DateTime
 	}
 	t, err := time.Parse(layout, text)
 	return t, err == nil
-}
-
-func parseLayout(layout, text string) (time.Time, error) {
-	t, err := time.ParseInLocation(layout, text, time.UTC)
-	if err != nil {
-		return t, errors.New("does not fit --time-format")
-	}
-	// Package time takes a zone that it does not know to be UTC.
-	if zone, offset := t.Zone(); offset == 0 && zone != "" && !isUTC(zone) {
-		return t, errZoneName
-	}
-	return t, nil
 }
 
 // A timeSurvey works out from a whole column what its single values leave open.
@@ -142,10 +109,7 @@ func (s *timeSurvey) add(line int, text string) {
 		}
 		return
 	}
-	if _, ok := parseISO(text); ok {
-		return
-	}
-	w, err := parseWritten(text)
+	w, err := parseWritten(text, false)
 	if err != nil || w.fixed {
 		return
 	}
@@ -165,12 +129,7 @@ func (s *timeSurvey) add(line int, text string) {
 func (s *timeSurvey) refine(f timeFormat) (timeFormat, error) {
 	f.surveyed = true
 	if f.unit == 0 && len(s.units) == 1 {
-		for f.unit = range s.units {
-			break
-		}
-	}
-	if f.orders != 0 {
-		return f, nil
+		f.unit = slices.Collect(maps.Keys(s.units))[0]
 	}
 	f.orders = anyOrder &^ s.ruledOut
 	return f, s.conflict

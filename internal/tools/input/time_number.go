@@ -66,17 +66,18 @@ func (n number) asDigitsOfDate() (time.Time, bool) {
 }
 
 func (n number) time(f timeFormat) (time.Time, error) {
-	if unit := n.evidentUnit(); unit != 0 && !f.forced {
-		return n.in(unit)
-	}
 	// Twelve digits are also milliseconds in 1976. Eight and fourteen are no likely epoch time,
 	// unless the rest of the column holds such times.
 	date, isDate := n.asDigitsOfDate()
-	switch twelve := len(n.text) == 12; {
+	switch twelve, evident := len(n.text) == 12, n.evidentUnit(); {
+	case evident != 0 && !f.forced:
+		return n.in(evident)
 	case f.unit != 0 && (f.forced || !isDate || twelve):
 		return n.in(f.unit)
-	case f.surveyed && f.unit == 0 && isDate && !twelve:
+	case (f.surveyed || f.forced) && f.unit == 0 && isDate && !twelve:
 		return date, nil
+	case f.forced: // to an order of day and month, which a bare number does not have
+		return time.Time{}, errMisfit
 	}
 	return time.Time{}, fmt.Errorf("%w; pass --time-format seconds, milliseconds, excel (a spreadsheet's day number) "+
 		"or a pattern such as %%Y", errUndecided)

@@ -52,6 +52,57 @@ func TestDoubtfulTimesAreRefused(t *testing.T) {
 	}
 }
 
+func TestAGivenFormatIsObeyedToTheLetter(t *testing.T) {
+	const day, misfit = "2023-03-28T00:00:00Z", ""
+	for _, c := range [][3]string{
+		{"%Y-%m-%d v2", "2023-03-28 v2", day},
+		{"%Y-%m-%d v2", "2023-03-28 v3", misfit},
+		{"Q1 %d.%m.%Y (Mon, Jan, PM, MST, 05)", "Q1 28.3.2023 (Mon, Jan, PM, MST, 05)", day},
+		{"%F 15:04", "2023-03-28 15:04", day},
+		{"%Y_%d_%m", "2023_28_03", day},
+		{"%Y%m%d", "20230328", day},
+		{"%Y%m%d", "2023111", misfit},
+		{"%d%m%Y", "1112023", misfit},
+		{"%d%b%y", "28MAR23", day},
+		{"%A, %B %e %Y", "Tuesday,  March 28 2023", day},
+		{"%Y.%j", "2023.087", day},
+		{"%Y-%m-%d", "2023-02-30", misfit},
+		{"%m/%d/%Y %I:%M %p", "3/28/2023 12:05 am", "2023-03-28T00:05:00Z"},
+		{"%FT%T.%f%:z", "2023-03-28T10:20:30.123456789+02:00", "2023-03-28T08:20:30.123456789Z"},
+		{"%F %H:%M:%S,%f", "2023-03-28 10:20:30,5", "2023-03-28T10:20:30.5Z"},
+		{"%Y%m%d%H%M%S%z", "20230328102030Z", "2023-03-28T10:20:30Z"},
+		{time.RFC3339Nano, "2023-03-28T10:20:30.5-01:00", "2023-03-28T11:20:30.5Z"},
+		{time.RFC1123, "Tue, 28 Mar 2023 00:00:00 GMT", day},
+		{time.RFC1123, "Tue, 28 Mar 2023 03:00:00 GMT+3", misfit},
+		{"02.01.2006 3PM", "28.03.2023 4PM", "2023-03-28T16:00:00Z"},
+		{"year-first", "23-Mar-28", day},
+		{"year-first", "28 Mar 2023", day},
+		{"year-first", "Mar 28 23", day},
+		{"day-first", "28-Mar-23", day},
+		{"day-first", "20230328", day},
+		{"day-first", "280320231020", misfit},
+	} {
+		format, err := parseTimeFormat(c[0])
+		require.NoError(t, err, c)
+		got, err := format.parse(c[1])
+		if c[2] == misfit {
+			require.Error(t, err, c)
+			continue
+		}
+		require.NoError(t, err, c)
+		require.Equal(t, c[2], got.UTC().Format(time.RFC3339Nano), c)
+	}
+}
+
+func TestAFormatThatCannotBeObeyedIsRefused(t *testing.T) {
+	for _, format := range []string{
+		"2006-01-02 v1", "2006-01-02 v2", "2006-01-02 v3", "2006-01-02 v4", "2006-01-02 v5", "02/01",
+		"%Y-%M-%d", "%Y-%m-%d %H:%m", "%d.%m", "%Y %q", "%Y%", "%F %H:%M.%f", "dd/MM/yyyy",
+	} {
+		require.ErrorContains(t, Options{TimeFormat: format}.Validate(), "is not a time format", format)
+	}
+}
+
 func TestTheWholeColumnSettlesWhatOneValueCannot(t *testing.T) {
 	for _, c := range []struct{ column, format, first, fault string }{
 		{column: "01/02/2024 13/02/2024", first: "2024-02-01"},

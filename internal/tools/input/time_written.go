@@ -37,7 +37,8 @@ type written struct {
 	clock time.Duration // since midnight UTC of that date
 }
 
-func parseWritten(text string) (written, error) {
+// parseWritten takes the last number of 24-Jan-15 for the year, unless yearLeads.
+func parseWritten(text string, yearLeads bool) (written, error) {
 	const longest = 100
 	var w written
 	if len(text) > longest {
@@ -58,7 +59,7 @@ func parseWritten(text string) (written, error) {
 		}
 		text = text[:at[0]] + " " + text[at[1]:]
 	}
-	return w, w.splitDate(text)
+	return w, w.splitDate(text, yearLeads)
 }
 
 func parseClock(m []string) (time.Duration, error) {
@@ -90,7 +91,7 @@ func atoi(digits string) int {
 	return n
 }
 
-func (w *written) splitDate(text string) error {
+func (w *written) splitDate(text string, yearLeads bool) error {
 	var numbers []string
 	month := ""
 	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" -/.,年月日", r) }) {
@@ -114,10 +115,11 @@ func (w *written) splitDate(text string) error {
 	if len(numbers) != 3 {
 		return errNotTime
 	}
-	w.parts, w.fixed = [3]string(numbers), len(numbers[0]) == 4
-	if month != "" && !w.fixed {
-		w.parts, w.fixed = [3]string{numbers[2], numbers[1], numbers[0]}, true
+	yearLeads = len(numbers[0]) == 4 || yearLeads && len(numbers[2]) <= 2 && unicode.IsDigit(rune(text[0]))
+	if month != "" && !yearLeads {
+		slices.Reverse(numbers)
 	}
+	w.parts, w.fixed = [3]string(numbers), month != "" || yearLeads
 	return nil
 }
 

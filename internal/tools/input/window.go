@@ -2,7 +2,10 @@ package input
 
 import (
 	"bytes"
+	"cmp"
 	"io"
+	"slices"
+	"unicode/utf8"
 )
 
 // A window is the unread part of a stream. A parser may look ahead as far as one row reaches, and
@@ -13,6 +16,8 @@ type window struct {
 	start int
 	ended bool
 	err   error // why it ended, unless at the end of the stream
+
+	asciiOnly bool // any other byte ends it with errNotASCII
 
 	line    int  // of the first unread byte; CR, LF and CRLF each end a line
 	afterCR bool // the last byte read was a CR
@@ -36,6 +41,9 @@ func (w *window) fill() bool {
 	}
 	for !w.ended {
 		n, err := w.r.Read(w.buf[len(w.buf):cap(w.buf)])
+		if w.asciiOnly && n > 0 && slices.Max(w.buf[len(w.buf):len(w.buf)+n]) >= utf8.RuneSelf {
+			n, err = 0, errNotASCII
+		}
 		w.buf = w.buf[:len(w.buf)+n]
 		if w.ended = err != nil; w.ended && err != io.EOF {
 			w.err = err
@@ -70,10 +78,7 @@ func (w *window) advance(n int) {
 		return
 	}
 	text := w.bytes()[:n]
-	w.line += bytes.Count(text, []byte{'\n'})
-	if crs := bytes.Count(text, []byte{'\r'}); crs > 0 {
-		w.line += crs - bytes.Count(text, []byte("\r\n"))
-	}
+	w.line += bytes.Count(text, []byte{'\n'}) + bytes.Count(text, []byte{'\r'}) - bytes.Count(text, []byte("\r\n"))
 	if w.afterCR && text[0] == '\n' {
 		w.line--
 	}
@@ -93,11 +98,6 @@ func (w *window) skipLine() {
 }
 
 // end is what a parser returns when there is no next row.
-func (w *window) end() error {
-	if w.err != nil {
-		return w.err
-	}
-	return io.EOF
-}
+func (w *window) end() error { return cmp.Or(w.err, io.EOF) }
 
 func isLineEnd(c byte) bool { return c == '\n' || c == '\r' }

@@ -2,7 +2,6 @@ package jsontext
 
 import (
 	"encoding/json"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,12 +19,28 @@ func TestStringsSurviveQuoting(t *testing.T) {
 	})
 }
 
+func TestStringsKeepTheirSpelling(t *testing.T) {
+	require.Equal(t, `\b:"\u0008\u000c\\b\n\u001f<é/`+"\u2028\"", string(AppendString([]byte(`\b:`), "\b\f\\b\n\x1f<é/\u2028")))
+}
+
+func TestRepeatedNamesAndHalfSurrogatesAreRead(t *testing.T) {
+	var got []string
+	for name, value := range Members([]byte(`{"a":"\ud800\u0041","a":"\ud83d\ude00"}`)) {
+		got = append(got, string(name), string(Unquote(value)))
+	}
+	require.Equal(t, []string{"a", "\ufffdA", "a", "😀"}, got)
+}
+
 func TestMembersAndElementsComeAsWritten(t *testing.T) {
 	var got []string
 	for name, value := range Members([]byte(`{ "a\"}" : 1.50 ,"b":{"c": ["]\\"]}, "":null,"s":"x, y"}`)) {
 		got = append(got, string(name), string(value))
 	}
 	require.Equal(t, []string{`a"}`, `1.50`, `b`, `{"c": ["]\\"]}`, ``, `null`, `s`, `"x, y"`}, got)
-	require.Equal(t, [][]byte{[]byte(`1`), []byte(`[ ]`), []byte(`{}`)}, slices.Collect(Elements([]byte("[1,\n[ ] ,{}]"))))
+	got = nil
+	for _, element := range Members([]byte("[1,\n[ ] ,{}]")) {
+		got = append(got, string(element))
+	}
+	require.Equal(t, []string{`1`, `[ ]`, `{}`}, got)
 	require.Equal(t, 3, Depth([]byte(`{"a":[{"b":"[[[["}],"c":[]}`)))
 }

@@ -108,7 +108,7 @@ func decodeHeaders(list []byte) ([]store.Header, error) {
 		return nil, errShape
 	}
 	var headers []store.Header
-	for object := range jsontext.Elements(list) {
+	for _, object := range jsontext.Members(list) {
 		if object[0] != '{' {
 			return nil, errShape
 		}
