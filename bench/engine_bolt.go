@@ -52,7 +52,8 @@ func (e *boltEngine) Write(pairs []pair) error { return e.db.Update(boltPuts(pai
 
 func (e *boltEngine) Get(key string) (value []byte, err error) {
 	err = e.db.View(func(tx *bolt.Tx) error {
-		if value = bytes.Clone(tx.Bucket(bucket).Get(raw(key))); value == nil {
+		value = bytes.Clone(tx.Bucket(bucket).Get(raw(key)))
+		if value == nil {
 			return errors.New("no such key")
 		}
 		return nil

@@ -32,13 +32,16 @@ func openNATS(dir string, synced bool) (_ engine, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if e.server.Start(); !e.server.ReadyForConnections(time.Minute) {
+	e.server.Start()
+	if !e.server.ReadyForConnections(time.Minute) {
 		return nil, errors.New("NATS did not start")
 	}
-	if e.conn, err = nats.Connect("", nats.InProcessServer(e.server)); err != nil {
+	e.conn, err = nats.Connect("", nats.InProcessServer(e.server))
+	if err != nil {
 		return nil, err
 	}
-	if e.js, err = jetstream.New(e.conn); err != nil {
+	e.js, err = jetstream.New(e.conn)
+	if err != nil {
 		return nil, err
 	}
 	e.kv, err = e.js.CreateKeyValue(context.Background(), jetstream.KeyValueConfig{Bucket: natsBucket})
@@ -81,7 +84,8 @@ func (e *natsEngine) Replay(n int, visit func(string, []byte) error) error {
 	defer messages.Stop()
 	for ; n > 0 && err == nil; n-- {
 		var m jetstream.Msg
-		if m, err = messages.Next(); err == nil {
+		m, err = messages.Next()
+		if err == nil {
 			err = visit(strings.TrimPrefix(m.Subject(), natsSubject), m.Data())
 		}
 	}

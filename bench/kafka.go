@@ -36,7 +36,8 @@ func runKafka(dir string) (table string, err error) {
 	if *logRecords <= 0 || *logRecords%requestRecords != 0 {
 		return "", fmt.Errorf("-records must be a positive multiple of %d", requestRecords)
 	}
-	if dir, err = filepath.Abs(dir); err != nil { // The compiler runs elsewhere.
+	dir, err = filepath.Abs(dir)
+	if err != nil { // The compiler runs elsewhere.
 		return "", err
 	}
 	// An interrupted run still stops its servers and removes its gigabytes.
@@ -46,7 +47,8 @@ func runKafka(dir string) (table string, err error) {
 	names := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return !chosen(name, all) })
 	brokers := map[string]broker{}
 	if slices.Contains(names, ours) {
-		if brokers[ours], err = buildFoldlog(ctx, dir); err != nil {
+		brokers[ours], err = buildFoldlog(ctx, dir)
+		if err != nil {
 			return "", err
 		}
 	}

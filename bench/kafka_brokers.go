@@ -87,7 +87,8 @@ func (b *foldlogBroker) address() string { return b.listening }
 
 func (b *foldlogBroker) stop() error {
 	process := b.process
-	if b.process = nil; process == nil {
+	b.process = nil
+	if process == nil {
 		return nil
 	}
 	if process.Signal(os.Interrupt) != nil {

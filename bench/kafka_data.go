@@ -62,10 +62,12 @@ func newWorkload(records int) (w *workload, err error) {
 		}
 	}
 	now := time.Now()
-	if w.log, err = w.build(logTopic, 0, records, requestRecords, now.Add(-2*segmentAge)); err != nil {
+	w.log, err = w.build(logTopic, 0, records, requestRecords, now.Add(-2*segmentAge))
+	if err != nil {
 		return nil, err
 	}
-	if w.singles, err = w.build(syncedTopic, 0, min(records, maxSingles), 1, now); err != nil {
+	w.singles, err = w.build(syncedTopic, 0, min(records, maxSingles), 1, now)
+	if err != nil {
 		return nil, err
 	}
 	closing, err := w.build(logTopic, records, records+1, 1, now)

@@ -118,7 +118,8 @@ func (s *brokerSubject) produceAndFetch(c *client, records int64) (err error) {
 	s.figures["produce"] = float64(records) / time.Since(began).Seconds()
 	time.Sleep(2 * flushInterval) // The last flush is not to slow the fetches.
 	for _, name := range []string{"fetch", "fetch-again"} {
-		if s.figures[name], err = s.fetchLog(c, records, false); err != nil {
+		s.figures[name], err = s.fetchLog(c, records, false)
+		if err != nil {
 			return err
 		}
 	}

@@ -63,7 +63,8 @@ func runSuite() error {
 	if err != nil {
 		return err
 	}
-	if fmt.Print(table); *docs == "" {
+	fmt.Print(table)
+	if *docs == "" {
 		return nil
 	}
 	return replaceSection(filepath.Join(*docs, "performance.md"), *suite, table)

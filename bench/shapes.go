@@ -137,7 +137,8 @@ func singlePuts(dir string, tableCount, subscribers int, scans bool) (figures, e
 	}
 	tables := make([]*store.Table, tableCount)
 	for i := range tables {
-		if tables[i], err = db.Table(fmt.Sprint("t", i), &store.Config{FlushInterval: flushInterval}); err != nil {
+		tables[i], err = db.Table(fmt.Sprint("t", i), &store.Config{FlushInterval: flushInterval})
+		if err != nil {
 			return nil, err
 		}
 		// The first write after opening commits the table's metadata, which is not what is measured.
@@ -167,7 +168,8 @@ func singlePuts(dir string, tableCount, subscribers int, scans bool) (figures, e
 		}
 	})
 	err = errors.Join(err, db.Close())
-	if idle.Wait(); failure.Load() != nil {
+	idle.Wait()
+	if failure.Load() != nil {
 		return nil, *failure.Load()
 	}
 	return figures{"write": rate}, err
@@ -179,7 +181,8 @@ func checkPrefix(table *store.Table, key string) error {
 		if err == nil {
 			err = checkValue(r.Value, r.Key, 0, valueBytes)
 		}
-		if found = found || r.Key == key; err != nil {
+		found = found || r.Key == key
+		if err != nil {
 			return err
 		}
 	}

@@ -36,7 +36,8 @@ func (s *subject) open() (err error) {
 	s.heapThen = liveHeap()
 	began := time.Now()
 	e, err := s.opener()
-	if s.opening = time.Since(began); err == nil {
+	s.opening = time.Since(began)
+	if err == nil {
 		s.engine = e
 	}
 	return err
@@ -45,7 +46,8 @@ func (s *subject) open() (err error) {
 // Close closes the engine, if it is open.
 func (s *subject) Close() error {
 	e := s.engine
-	if s.engine = nil; e == nil {
+	s.engine = nil
+	if e == nil {
 		return nil
 	}
 	return e.Close()
@@ -198,7 +200,8 @@ func gets(s *subject) (figures, error) {
 func readAll(name string, ordered bool, read func(func(string, []byte) error) error) (figures, error) {
 	count, last, began := 0, make([]byte, 0, keyBytes), time.Now()
 	err := read(func(key string, value []byte) error {
-		if count++; ordered && key <= string(last) {
+		count++
+		if ordered && key <= string(last) {
 			return fmt.Errorf("key %q is out of order", key)
 		}
 		last = append(last[:0], key...)
@@ -257,7 +260,8 @@ func latency(s *subject) (figures, error) {
 		}
 		select {
 		case a := <-arrivals:
-			if delays[i] = a.at.Sub(began); a.err != nil || a.key != keys.at(i) {
+			delays[i] = a.at.Sub(began)
+			if a.err != nil || a.key != keys.at(i) {
 				return nil, fmt.Errorf("put %d arrived as key %q: %w", i, a.key, a.err)
 			}
 		case <-timeout:

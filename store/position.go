@@ -130,14 +130,16 @@ func parsePosition(text string) (p Position) {
 	}
 	parts := strings.Split(text, ".")
 	p.at, _ = strconv.ParseInt(parts[0], 10, 64)
-	if p.kind = bareOffset; len(parts) == 1 || p.at < 0 {
+	p.kind = bareOffset
+	if len(parts) == 1 || p.at < 0 {
 		return p
 	}
 	p.kind = anchored
 	p.epoch, _ = strconv.ParseUint(parts[1], 16, 64)
 	if len(parts) > 2 {
 		if floor, _ := strconv.ParseInt(parts[2], 10, 64); floor > p.at {
-			if p.floor = floor; len(parts) > 3 {
+			p.floor = floor
+			if len(parts) > 3 {
 				p.kind = loading
 			}
 		}

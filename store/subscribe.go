@@ -24,7 +24,8 @@ func (t *Table) Subscribe(ctx context.Context, prefix string, from Position) ite
 	var early error
 	if from.kind == newest {
 		var s *table.State
-		if s, early = t.engine().Pin(); early == nil {
+		s, early = t.engine().Pin()
+		if early == nil {
 			from = anchor(s.Set.Meta.Lineage, anchored, s.End, 0)
 			s.Release()
 		}
@@ -173,17 +174,20 @@ func (s *subscriber) deliver() error {
 			} else if !wanted {
 				continue
 			}
-			if event.More = true; held {
+			event.More = true
+			if held {
 				if err := s.give(&event); err != nil {
 					return err
 				}
 			}
 			event.load(&r.Record, nil) // no slab: a mirror keeps a few of many records for long
-			if event.Kind, event.Next, held = KindPut, s.after(r.Offset+1), true; event.Deleted {
+			event.Kind, event.Next, held = KindPut, s.after(r.Offset+1), true
+			if event.Deleted {
 				event.Kind = KindDelete
 			}
 		}
-		if event.More = false; held && r.Err() == nil {
+		event.More = false
+		if held && r.Err() == nil {
 			if err := s.give(&event); err != nil {
 				return err
 			}
@@ -225,7 +229,8 @@ func (s *subscriber) wants(r *batch.Record) (bool, error) {
 // sync, that is judged as of the floor: a power cut can take a later record, and leave the position valid.
 func (s *subscriber) loads(state *table.State, r *batch.Record) (live bool, err error) {
 	offset, err := state.Offset(string(r.Key))
-	if live = offset == r.Offset; live || err != nil || state.Set.Settings.SyncsEveryWrite() || s.at.floor >= state.End {
+	live = offset == r.Offset
+	if live || err != nil || state.Set.Settings.SyncsEveryWrite() || s.at.floor >= state.End {
 		return live, err
 	}
 	lens := table.Lens{End: s.at.floor, Time: table.AnyTime}

@@ -99,7 +99,8 @@ func (t *Table) newWriter() *writer {
 func (w *writer) free() {
 	const keep = 4 << 20
 	clear(w.Expect)
-	if w.Batch, w.Expect, w.Sync = nil, w.Expect[:0], false; w.builder.Size() <= keep {
+	w.Batch, w.Expect, w.Sync = nil, w.Expect[:0], false
+	if w.builder.Size() <= keep {
 		writers.Put(w)
 	}
 }
@@ -113,7 +114,8 @@ func (w *writer) add(r *batch.Record) {
 
 func (w *writer) commit(ctx context.Context, t *table.Table) (_ int64, err error) {
 	if w.builder.Len() > 0 {
-		if w.Batch, err = w.builder.Finish(); err != nil {
+		w.Batch, err = w.builder.Finish()
+		if err != nil {
 			return Absent, err
 		}
 	}

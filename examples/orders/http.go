@@ -99,7 +99,8 @@ func (o *orders) handleList(w http.ResponseWriter, r *http.Request) error {
 	query, limit := r.URL.Query(), maxPageSize
 	if query.Has("limit") {
 		var err error
-		if limit, err = strconv.Atoi(query.Get("limit")); err != nil || limit < 1 || limit > maxPageSize {
+		limit, err = strconv.Atoi(query.Get("limit"))
+		if err != nil || limit < 1 || limit > maxPageSize {
 			return fmt.Errorf("%w: give a limit from 1 to %d", store.ErrInvalid, maxPageSize)
 		}
 	}

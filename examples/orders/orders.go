@@ -100,7 +100,8 @@ func (o *orders) list(customer, after string, limit int) (page, error) {
 			break
 		}
 		if customer != "" {
-			if r, err = view.Get(orderPrefix + id); err != nil {
+			r, err = view.Get(orderPrefix + id)
+			if err != nil {
 				return page{}, err
 			}
 		}

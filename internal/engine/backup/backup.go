@@ -168,7 +168,8 @@ func (b *backup) copyAll(ctx context.Context, c cut, mf *manifest.Manifest) erro
 }
 
 func (b *backup) advance(n int64) {
-	if b.done = min(b.done+n, b.total); b.progress != nil {
+	b.done = min(b.done+n, b.total)
+	if b.progress != nil {
 		b.progress(b.done, b.total)
 	}
 }

@@ -67,7 +67,8 @@ func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
 		if slices.Equal(entries, after) {
 			return nil, err
 		}
-		if entries, err = after, mayGoOn(); err != nil {
+		entries, err = after, mayGoOn()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -130,7 +131,8 @@ func (c cut) pause() (err error) {
 		defer p.table.Pause()()
 	}
 	for _, p := range c {
-		if p.state, err = p.table.PinLast(); err != nil {
+		p.state, err = p.table.PinLast()
+		if err != nil {
 			return err
 		}
 	}

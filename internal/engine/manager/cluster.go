@@ -107,7 +107,8 @@ func (m *Manager) createReplica(key manifest.Key, s *settings.Settings) (manifes
 	}
 	var err error
 	// With the replica of a sibling, Describe can tell a topic that was made anew.
-	if meta.Replica, err = m.heldReplica(key.Name); err == nil {
+	meta.Replica, err = m.heldReplica(key.Name)
+	if err == nil {
 		err = m.opts.Cluster.Describe(key, meta, s != nil)
 	}
 	if err != nil {

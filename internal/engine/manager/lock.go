@@ -42,7 +42,8 @@ func Lock(env vfs.Env, dir string) (io.Closer, error) {
 func signOwner(fsys vfs.FS, path string) error {
 	f, err := fsys.Edit(path)
 	if err != nil {
-		if f, err = fsys.Create(path); err != nil {
+		f, err = fsys.Create(path)
+		if err != nil {
 			return err
 		}
 	}

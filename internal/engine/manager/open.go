@@ -97,7 +97,8 @@ func (m *Manager) openForWriting() error {
 	var cluster string
 	if err == nil || errors.Is(err, errs.ErrNotFound) {
 		var refusal error
-		if cluster, refusal = m.clusterFor(found); refusal != nil {
+		cluster, refusal = m.clusterFor(found)
+		if refusal != nil {
 			return refusal
 		}
 	}
@@ -111,10 +112,12 @@ func (m *Manager) openForWriting() error {
 	if err != nil {
 		return err
 	}
-	if m.lock, err = Lock(m.opts.Env, m.dir); err != nil {
+	m.lock, err = Lock(m.opts.Env, m.dir)
+	if err != nil {
 		return err
 	}
-	if m.manifest, err = m.readManifest(); errors.Is(err, errs.ErrNotFound) {
+	m.manifest, err = m.readManifest()
+	if errors.Is(err, errs.ErrNotFound) {
 		m.manifest = &manifest.Manifest{Cluster: cluster}
 		err = manifest.Write(m.fs, m.dir, m.manifest)
 	} else if err == nil && m.manifest.Cluster != cluster {

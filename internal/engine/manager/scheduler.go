@@ -55,7 +55,8 @@ func (s *scheduler) serve(job table.Job, work func() time.Duration) {
 			case <-s.signals[job]:
 			case <-due:
 			}
-			if due = nil; !s.stopping() {
+			due = nil
+			if !s.stopping() {
 				if wait := work(); wait > 0 {
 					due = time.After(wait)
 				}
@@ -190,7 +191,8 @@ func (m *Manager) cleanAll() time.Duration {
 		err := t.Clean()
 		after := t.Last().Set.Meta.Cleaning
 		s.mu.Lock()
-		if s.taken[t] = false; err == nil && after != before {
+		s.taken[t] = false
+		if err == nil && after != before {
 			delete(s.taken, t)
 		}
 		s.mu.Unlock()

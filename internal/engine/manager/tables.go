@@ -121,7 +121,8 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 			return nil, err
 		}
 	}
-	if t, err = m.open(entry); err != nil {
+	t, err = m.open(entry)
+	if err != nil {
 		return nil, err
 	}
 	m.mu.Lock()
@@ -184,7 +185,8 @@ func (m *Manager) open(entry manifest.Entry) (t *table.Table, err error) {
 		reserve := m.reserveOn(entry.Disk)
 		m.mu.Unlock()
 		m.report(reserve.refill()) // A crash may have come while its room was in use.
-		if opts.WithRoom, opts.Admit = reserve.with, reserve.admitter(); m.opts.Cluster != nil {
+		opts.WithRoom, opts.Admit = reserve.with, reserve.admitter()
+		if m.opts.Cluster != nil {
 			return m.openReplica(entry, opts)
 		}
 		t, err = table.Open(dir, opts)

@@ -38,7 +38,8 @@ func (t *Table) rehearsal(e partition.Entry) func() {
 	}
 	return func() {
 		s, r := t.state.Load(), new(partition.Reader)
-		if r.Load(s.Set, e.Batch, e.Position); r.NextBatch() {
+		r.Load(s.Set, e.Batch, e.Position)
+		if r.NextBatch() {
 			s.index.Load().Growing().Rehearse(r)
 		}
 	}

@@ -30,7 +30,8 @@ func (t *Table) check(group []*Write) ([]*Write, error) {
 	c.watch(group[1:])
 	var accepted []*Write
 	for _, w := range group {
-		if w.Last, w.err = -1, nil; w.Batch != nil {
+		w.Last, w.err = -1, nil
+		if w.Batch != nil {
 			w.err = partition.CheckSize(limits, w.Batch.Size())
 		}
 		for i := 0; i < len(w.Expect) && w.err == nil; i++ {
@@ -40,7 +41,8 @@ func (t *Table) check(group []*Write) ([]*Write, error) {
 			continue
 		}
 		w.Batch.Place(c.end)
-		if w.Last, w.err = t.producers.admit(w.Batch, &c.producers); w.err != nil || w.Last >= 0 {
+		w.Last, w.err = t.producers.admit(w.Batch, &c.producers)
+		if w.err != nil || w.Last >= 0 {
 			continue
 		}
 		if err := c.accept(w.Batch); err != nil {
@@ -77,7 +79,8 @@ func (c *checker) watch(writes []*Write) {
 }
 
 func (c *checker) accept(b batch.Batch) error {
-	if c.end = b.NextOffset(); c.keys == nil {
+	c.end = b.NextOffset()
+	if c.keys == nil {
 		return nil
 	}
 	it := &c.records

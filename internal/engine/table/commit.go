@@ -49,7 +49,8 @@ func (t *Table) tryGroup(ctx context.Context, group []*Write) (accepted []*Write
 	if err := t.sink.Prepare(ctx); err != nil {
 		return nil, 0, err
 	}
-	if accepted, err = t.check(group); err != nil {
+	accepted, err = t.check(group)
+	if err != nil {
 		return nil, 0, err
 	}
 	n, err = t.sink.Append(ctx, accepted, group)

@@ -55,7 +55,8 @@ func (t *Table) refresh() error {
 	}
 	f := &t.follow
 	changed, err := t.source.Refresh()
-	if f.behind = f.behind || changed; err != nil || !f.behind {
+	f.behind = f.behind || changed
+	if err != nil || !f.behind {
 		return err
 	}
 	log, err := t.source.Pin()
@@ -111,7 +112,8 @@ func (t *Table) hasNewerSnapshot(s *State, log partition.View) bool {
 	if records-f.lookedAt < lookStep && log.Set == s.Set && !staleHints(ix, log.Meta) {
 		return false
 	}
-	if f.lookedAt = records; s.snapshot != nil {
+	f.lookedAt = records
+	if s.snapshot != nil {
 		f.sequence = max(f.sequence, s.snapshot.Sequence)
 	}
 	newest, err := keyindex.Newest(t.opts.Env.FS, log.Dir)

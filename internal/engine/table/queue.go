@@ -143,7 +143,8 @@ func (q *queue) handOver(group []*Write) {
 	clear(group)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.led = len(q.waiting) > 0; q.led {
+	q.led = len(q.waiting) > 0
+	if q.led {
 		next := q.waiting[0]
 		q.waiting = slices.Delete(q.waiting, 0, 1)
 		next.lead = true

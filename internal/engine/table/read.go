@@ -102,7 +102,8 @@ func (s *State) getNow(key string, use Copier) (found bool, _ error) {
 	live := false
 	err := vfs.Guard(func() error {
 		v, err := s.index.Load().LatestIn(s.Set, key, s.End)
-		if live = v.Live(s.Start()); live {
+		live = v.Live(s.Start())
+		if live {
 			found, err = s.fetch(v, use)
 		}
 		return err
@@ -118,7 +119,8 @@ func (s *State) getAtTime(key string, ms int64, use Copier) (found bool, err err
 	for _, v := range slices.Backward(versions) {
 		chosen := false
 		_, err := s.Fetch(v, func(r batch.Record) {
-			if chosen = r.Time <= ms; chosen && r.Value != nil {
+			chosen = r.Time <= ms
+			if chosen && r.Value != nil {
 				use(r)
 			}
 		})

@@ -134,7 +134,8 @@ func (t *Table) carryCursors(start int64) error {
 		var b batch.Builder
 		b.Reset(0, batch.None)
 		b.Add(&cursors[i])
-		if entries[i].Batch, err = b.Finish(); err != nil {
+		entries[i].Batch, err = b.Finish()
+		if err != nil {
 			return err
 		}
 	}

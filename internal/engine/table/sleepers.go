@@ -66,7 +66,8 @@ func (t *Table) lull(seen *State, prefix string, s *sleeper) bool {
 
 func (all *sleepers) remove(prefix string, s *sleeper) {
 	rest := slices.DeleteFunc(all.byPrefix[prefix], func(other *sleeper) bool { return other == s })
-	if all.byPrefix[prefix] = rest; len(rest) == 0 {
+	all.byPrefix[prefix] = rest
+	if len(rest) == 0 {
 		delete(all.byPrefix, prefix)
 	}
 }

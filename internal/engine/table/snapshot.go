@@ -69,10 +69,12 @@ func (t *Table) snapshot(ctx context.Context) error {
 			return err
 		}
 		err = t.mergeFrozen(ctx, s)
-		if s.Release(); err != nil {
+		s.Release()
+		if err != nil {
 			return err
 		}
-		if t.snapshotAsked.Store(false); fresh {
+		t.snapshotAsked.Store(false)
+		if fresh {
 			return nil
 		}
 	}
@@ -83,11 +85,13 @@ func (t *Table) snapshot(ctx context.Context) error {
 func (t *Table) freeze() (s *State, fresh bool, err error) {
 	t.stateMu.Lock()
 	defer t.stateMu.Unlock()
-	if s, err = t.draft(); err != nil || t.withheld.Load() {
+	s, err = t.draft()
+	if err != nil || t.withheld.Load() {
 		return nil, false, err
 	}
 	ix, meta := s.index.Load(), s.Set.Meta
-	if fresh = len(ix.Deltas) == 1; fresh {
+	fresh = len(ix.Deltas) == 1
+	if fresh {
 		saved := ix.Snapshot != nil && ix.Snapshot.End == s.End && ix.Snapshot.Start == meta.Start
 		if (saved || s.End == 0) && !staleHints(ix, meta) {
 			t.publish(s)
@@ -144,7 +148,8 @@ func (t *Table) prune() {
 		keep = s.snapshot.Sequence
 	}
 	err := keyindex.Prune(t.opts.Env.FS, s.Set.Dir, keep)
-	if t.pruned = err == nil; err != nil {
+	t.pruned = err == nil
+	if err != nil {
 		t.opts.Logger.Debug("an old key snapshot stays for now", "error", err)
 	}
 }

@@ -69,7 +69,8 @@ func (t *Table) Lookup(key string, use Copier) (found bool, err error) {
 		}
 		s.snapshot.Prefetch(key)
 		var stripe *refs.Stripe
-		if stripe, held = s.lookups.Enter(); held {
+		stripe, held = s.lookups.Enter()
+		if held {
 			found, err = s.getNow(key, use)
 		}
 		if s.lookups.Leave(stripe) {
@@ -172,7 +173,8 @@ func (s *State) withIndex(read func(*keyindex.Index) error) error {
 	if err == nil || !errors.Is(err, keyindex.ErrDamaged) {
 		return err
 	}
-	if ix, err = s.heal(); err != nil {
+	ix, err = s.heal()
+	if err != nil {
 		return err
 	}
 	return read(ix)

@@ -89,7 +89,8 @@ func Parse(data []byte) (Batch, error) {
 	if b.Size() > int64(len(data)) {
 		return nil, ErrShort
 	}
-	if b = First(data); !b.Valid() {
+	b = First(data)
+	if !b.Valid() {
 		return nil, ErrChecksum
 	}
 	return b, nil

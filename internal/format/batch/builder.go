@@ -78,7 +78,8 @@ func (w *Builder) Add(r *Record) {
 	at = putVarint(buf, putVarint(buf, at+1, timeDelta), offsetDelta)
 	at = putVarint(buf, at, lengthOf(r.Key))
 	at = putVarint(buf, at+copy(buf[at:], r.Key), lengthOf(r.Value))
-	if at = putVarint(buf, at+copy(buf[at:], r.Value), headers); at < len(buf) {
+	at = putVarint(buf, at+copy(buf[at:], r.Value), headers)
+	if at < len(buf) {
 		copy(buf[at:], r.Headers)
 	}
 	w.buf = buf
@@ -118,7 +119,8 @@ func (w *Builder) Finish() (Batch, error) {
 				errs.ErrTooLarge, len(b), MaxPlainBytes)
 		}
 		var err error
-		if w.packed, err = codec.compress(append(w.packed[:0], b[:HeaderSize]...), b[HeaderSize:]); err != nil {
+		w.packed, err = codec.compress(append(w.packed[:0], b[:HeaderSize]...), b[HeaderSize:])
+		if err != nil {
 			return nil, fmt.Errorf("compressing with %s: %w", codec, err)
 		}
 		b = w.packed

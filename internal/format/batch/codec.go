@@ -75,7 +75,8 @@ type pool[T any] struct {
 func (p *pool[T]) with(use func(*T) error) (err error) {
 	state, ok := p.idle.Get().(*T)
 	if !ok {
-		if state, err = p.make(); err != nil {
+		state, err = p.make()
+		if err != nil {
 			return err
 		}
 	}
@@ -172,7 +173,8 @@ func unsnappy(dst, src []byte, limit int) ([]byte, error) {
 		}
 		end := 4 + int(be.Uint32(src))
 		var err error
-		if dst, err = appendSnappyBlock(dst, src[4:end], limit); err != nil {
+		dst, err = appendSnappyBlock(dst, src[4:end], limit)
+		if err != nil {
 			return nil, err
 		}
 		src = src[end:]

@@ -45,7 +45,8 @@ func (h Headers) Len() int {
 	for at := 0; at < len(h); n++ {
 		var key []byte
 		key, at = readBytes(h, at)
-		if _, at = readBytes(h, at); at < 0 || key == nil {
+		_, at = readBytes(h, at)
+		if at < 0 || key == nil {
 			return -1
 		}
 	}
@@ -57,12 +58,14 @@ func (h Headers) Len() int {
 func (b Batch) Decode(data []byte, r *Record) (int, error) {
 	size, timeDelta, offsetDelta := decodeShort(data, r)
 	if size == 0 {
-		if size, timeDelta, offsetDelta = decode(data, r); size == 0 {
+		size, timeDelta, offsetDelta = decode(data, r)
+		if size == 0 {
 			return 0, errRecord
 		}
 	}
 	r.Offset = b.BaseOffset() + offsetDelta
-	if r.Time = b.BaseTime() + timeDelta; b.LogAppendTime() {
+	r.Time = b.BaseTime() + timeDelta
+	if b.LogAppendTime() {
 		r.Time = b.MaxTime()
 	}
 	return size, nil
@@ -85,7 +88,8 @@ func decode(data []byte, r *Record) (size int, timeDelta, offsetDelta int64) {
 	}
 	r.Headers = nil
 	if headers != 0 || at != len(data) {
-		if r.Headers = data[at:]; int64(r.Headers.Len()) != headers {
+		r.Headers = data[at:]
+		if int64(r.Headers.Len()) != headers {
 			return 0, 0, 0
 		}
 	}

@@ -164,7 +164,8 @@ func setRatio(s *Settings, value string) error {
 	if percent {
 		ratio /= 100
 	}
-	if s.MinDirtyRatio = ratio; ratio == 0 {
+	s.MinDirtyRatio = ratio
+	if ratio == 0 {
 		s.MinDirtyRatio = math.SmallestNonzeroFloat64
 	}
 	return nil
@@ -185,7 +186,8 @@ func checkRatio(s *Settings) error {
 }
 
 func setCompression(s *Settings, value string) error {
-	if s.Compression = strings.ToLower(value); s.Compression == "uncompressed" || s.Compression == "producer" {
+	s.Compression = strings.ToLower(value)
+	if s.Compression == "uncompressed" || s.Compression == "producer" {
 		s.Compression = batch.None.String()
 	}
 	return nil

@@ -50,7 +50,8 @@ func parseDuration(text string) (time.Duration, error) {
 			break
 		}
 		total += n * float64(unit)
-		if rest = rest[len(part[0]):]; rest != "" {
+		rest = rest[len(part[0]):]
+		if rest != "" {
 			continue
 		}
 		if total >= math.MaxInt64 {

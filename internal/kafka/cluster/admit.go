@@ -27,7 +27,8 @@ func (r *Replica) Admit(ctx context.Context, w *table.Write) error {
 	if err := r.cluster.writable(); err != nil {
 		return err
 	}
-	if w.Weight, w.Admitted = 0, time.Now(); w.Batch == nil {
+	w.Weight, w.Admitted = 0, time.Now()
+	if w.Batch == nil {
 		return nil
 	}
 	_, s := r.table.Settings()
@@ -72,7 +73,8 @@ func (r *Replica) Fit(group []*table.Write) int {
 	_, s := r.table.Settings()
 	room := min(min(s.MaxBatchBytes, s.SegmentBytes)*3/4-2*batch.HeaderSize, maxMergedBytes)
 	for i, w := range group {
-		if room -= w.Weight; room < 0 {
+		room -= w.Weight
+		if room < 0 {
 			return max(i, 1)
 		}
 	}

@@ -30,7 +30,8 @@ func (r *Replica) witness(transactions []transaction) {
 	for i, t := range transactions {
 		switch {
 		case g.claimed && t.stamp == g.sent:
-			if g.verdict = &transactions[i]; !g.fenced() {
+			g.verdict = &transactions[i]
+			if !g.fenced() {
 				g.ownEnd = max(g.ownEnd, t.end)
 			}
 		case t.committed:

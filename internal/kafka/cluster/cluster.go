@@ -78,7 +78,8 @@ func Open(ctx context.Context, dir string, opts Options) (*manager.Manager, erro
 	}
 	c := &Cluster{opts: opts, dir: dir, patience: opts.Timeout - opts.Timeout/16}
 	var err error
-	if c.client, err = c.newClient(); err != nil {
+	c.client, err = c.newClient()
+	if err != nil {
 		return nil, err
 	}
 	c.life, c.cancel = context.WithCancel(context.Background())

@@ -98,7 +98,8 @@ func (r *Replica) Append(_ context.Context, accepted, group []*table.Write) (int
 	} else {
 		err = r.commit(r.life, accepted, group)
 	}
-	if r.writer.again = errors.Is(err, table.ErrStale); err != nil {
+	r.writer.again = errors.Is(err, table.ErrStale)
+	if err != nil {
 		return 0, r.writer.stall.note(err)
 	}
 	return len(accepted), nil
@@ -180,7 +181,8 @@ func (r *Replica) stage(ctx context.Context, b batch.Batch, accepted, group []*t
 	if err := w.begin(ctx); err != nil {
 		return 0, err
 	}
-	if base, err = w.produce(ctx, b); err != nil {
+	base, err = w.produce(ctx, b)
+	if err != nil {
 		return 0, err
 	}
 	// This returns at once unless someone else has written since the replica's end.
@@ -227,7 +229,8 @@ func (r *Replica) setback(cause error, overruled bool, began time.Time) error {
 	if overruled && time.Since(began) < w.lifetime() {
 		return r.revoke()
 	}
-	if w.checked.setbacks++; w.checked.setbacks > maxSetbacks {
+	w.checked.setbacks++
+	if w.checked.setbacks > maxSetbacks {
 		return fmt.Errorf("%s aborted the write to table %s again and again: %w; check the brokers, or raise Options.Timeout",
 			r.cluster, r.link.key, cause)
 	}

@@ -124,7 +124,8 @@ func (r *Replica) carryCursors(ctx context.Context, offset int64) error {
 		b.Reset(0, batch.None)
 		b.Add(c)
 		w := table.Write{Expect: []table.Expectation{{Key: string(c.Key), ByValue: true, Value: c.Value}}}
-		if w.Batch, err = b.Finish(); err == nil {
+		w.Batch, err = b.Finish()
+		if err == nil {
 			err = r.table.Commit(ctx, &w)
 		}
 		if errors.Is(err, errs.ErrConflict) {

@@ -139,7 +139,8 @@ func (c *chunk) add(b batch.Batch, aborted bool) (err error) {
 		c.missing, c.holeEnd = c.missing+removed, b.NextOffset()
 	}
 	if b.BaseOffset() < from {
-		if b, err = rest(b, from); err != nil {
+		b, err = rest(b, from)
+		if err != nil {
 			return err
 		}
 	} else if b.Transactional() || b.Producer() != batch.NoProducer {
@@ -194,7 +195,8 @@ func (a *aborts) covers(b batch.Batch) bool {
 
 func isAbortMarker(b batch.Batch) bool {
 	var it batch.Records
-	if it.Reset(b); !it.Next() {
+	it.Reset(b)
+	if !it.Next() {
 		return false
 	}
 	kind, ok := it.ControlType()

@@ -42,7 +42,8 @@ func (f *follower) run() {
 		if f.life.Err() != nil {
 			return
 		}
-		if f.report(err); err == nil {
+		f.report(err)
+		if err == nil {
 			pause = firstPause
 			continue
 		}
@@ -169,7 +170,8 @@ func (f *follower) epochsOf(ctx context.Context, change epochChange) (epochs []p
 	for epoch, first := change.epoch, change.first; ; {
 		earlier, began := int32(noEpoch), change.after
 		if first > change.after && epoch > 0 {
-			if earlier, began, err = f.link.epochEnd(ctx, epoch-1); err != nil {
+			earlier, began, err = f.link.epochEnd(ctx, epoch-1)
+			if err != nil {
 				return nil, err
 			}
 		}

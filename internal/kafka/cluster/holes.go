@@ -104,7 +104,8 @@ func (f *follower) settle(ctx context.Context, c *chunk, meta *partition.Meta) (
 	}
 	// Holes only grow, so two loads with as many read the same records, and none went in between.
 	if f.load.doubted && (f.load.repeats == 0 || f.load.missing != f.load.before) {
-		if f.load.repeats++; f.load.repeats > maxRepeats {
+		f.load.repeats++
+		if f.load.repeats > maxRepeats {
 			return false, f.rebuildInVain(ctx)
 		}
 		return false, f.rebuild(ctx, "loading it took more than half of delete.retention.ms")

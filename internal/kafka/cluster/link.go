@@ -57,7 +57,8 @@ func (l *link) toLeader(ctx context.Context, request func(*route) error) (err er
 	r := l.route
 	l.mu.Unlock()
 	if r == nil {
-		if r, err = l.locate(ctx); err != nil {
+		r, err = l.locate(ctx)
+		if err != nil {
 			return err
 		}
 	}

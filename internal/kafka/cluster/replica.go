@@ -58,7 +58,8 @@ func (c *Cluster) Replica(key manifest.Key) manager.Replica {
 	r := &Replica{cluster: c, link: &link{cluster: c, key: key}, turn: make(chan struct{}, 1), changed: make(chan struct{})}
 	r.life, r.cancel = context.WithCancelCause(context.Background())
 	r.writer.session = session{link: r.link, id: fmt.Sprintf("%s%s/%d", c.opts.WriterPrefix, key.Name, key.Partition)}
-	if r.logger = hclog.NewNullLogger(); c.opts.Store.Logger != nil {
+	r.logger = hclog.NewNullLogger()
+	if c.opts.Store.Logger != nil {
 		r.logger = c.opts.Store.Logger.With("table", key.String())
 	}
 	return r
@@ -72,7 +73,8 @@ func (r *Replica) Start(t *table.Table) (err error) {
 	r.table = t
 	r.shown = standing{whole: meta.Replica.Fill == partition.Whole, start: meta.Start, end: state.End}
 	r.link.topicID, r.link.leastEpoch = meta.Replica.TopicID, partition.LeaderEpoch(meta.Lineage.At(state.End))
-	if r.link.client, err = c.newClient(); err != nil {
+	r.link.client, err = c.newClient()
+	if err != nil {
 		return err
 	}
 	if r.shown.whole {
@@ -110,7 +112,8 @@ func (r *Replica) Start(t *table.Table) (err error) {
 func (r *Replica) handOver(trouble error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.shared = r.shown.whole; r.shared && trouble != nil {
+	r.shared = r.shown.whole
+	if r.shared && trouble != nil {
 		r.trouble = trouble
 		r.logger.Warn("opening the replica without its cluster", "error", trouble)
 	}
@@ -147,7 +150,8 @@ func (r *Replica) advance(c *chunk, whole, useful bool) {
 	state := r.table.Last()
 	r.change(func() {
 		r.shown = standing{whole, true, state.Start(), state.End, c.stable, c.high, r.shown.progress}
-		if r.trouble = nil; useful && c.to.offset > c.from.offset {
+		r.trouble = nil
+		if useful && c.to.offset > c.from.offset {
 			r.shown.progress++
 		}
 	})
@@ -214,7 +218,8 @@ func (r *Replica) bind(ctx context.Context) (context.Context, context.CancelFunc
 // reach returns the partition's end, once the table shows all before it.
 func (r *Replica) reach(ctx context.Context, isolation int8) (end int64, err error) {
 	err = r.cluster.persist(ctx, func(ctx context.Context) (err error) {
-		if end, err = r.link.end(ctx, isolation); err != nil {
+		end, err = r.link.end(ctx, isolation)
+		if err != nil {
 			return err
 		}
 		// That request goes by name. A topic that was made anew must not answer for ours.

@@ -30,7 +30,8 @@ func (s *session) lifetime() time.Duration {
 func (s *session) toCoordinator(ctx context.Context, request func(context.Context, *kgo.Broker) error) error {
 	return s.cluster.persist(ctx, func(ctx context.Context) (err error) {
 		if s.coordinator == nil {
-			if s.coordinator, err = s.findCoordinator(ctx); err != nil {
+			s.coordinator, err = s.findCoordinator(ctx)
+			if err != nil {
 				return err
 			}
 		}

@@ -40,7 +40,8 @@ func (c *Cluster) Topics() (keys []manifest.Key, err error) {
 // find returns a topic, or nil if there is none. held, unless it is zero, is the id that it must have.
 func (c *Cluster) find(name string, held [16]byte) (v view, t *kmsg.MetadataResponseTopic, err error) {
 	err = c.persist(c.life, func(ctx context.Context) (err error) {
-		if v, err = c.look(ctx, c.client, []string{name}); err == nil {
+		v, err = c.look(ctx, c.client, []string{name})
+		if err == nil {
 			t, err = c.topic(v, name, held)
 		}
 		return err
@@ -80,7 +81,8 @@ func (c *Cluster) Describe(key manifest.Key, meta *partition.Meta, create bool) 
 		return fmt.Errorf("%w: topic %s would be created without a partition %d; create it with more, by Options.Partitions or Kafka's tools",
 			errs.ErrInvalid, key.Name, key.Partition)
 	default:
-		if t, err = c.create(key.Name, meta.Settings); err != nil {
+		t, err = c.create(key.Name, meta.Settings)
+		if err != nil {
 			return err
 		}
 	}
@@ -100,10 +102,12 @@ func (c *Cluster) errNoTopic(name string) error {
 func (c *Cluster) create(name string, s settings.Settings) (t *kmsg.MetadataResponseTopic, err error) {
 	var v view
 	err = c.persist(c.life, func(ctx context.Context) (err error) {
-		if v, err = c.look(ctx, c.client, []string{name}); err != nil {
+		v, err = c.look(ctx, c.client, []string{name})
+		if err != nil {
 			return err
 		}
-		if t, err = c.topic(v, name, [16]byte{}); t != nil || err != nil {
+		t, err = c.topic(v, name, [16]byte{})
+		if t != nil || err != nil {
 			return err
 		}
 		if err := c.requestTopic(ctx, v, name, s); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
@@ -159,7 +163,8 @@ func (c *Cluster) Drop(name string, held partition.Replica) error {
 	req := kmsg.NewPtrDeleteTopicsRequest()
 	req.Topics = []kmsg.DeleteTopicsRequestTopic{{TopicID: t.TopicID}}
 	err = c.persist(c.life, func(ctx context.Context) (err error) {
-		if v, err = c.look(ctx, c.client, []string{}); err != nil {
+		v, err = c.look(ctx, c.client, []string{})
+		if err != nil {
 			return err
 		}
 		resp, err := req.RequestWith(ctx, c.client.Broker(int(v.ControllerID)))

@@ -60,7 +60,8 @@ func (c *catalog) partition(topic string, n int32) (*served, error) {
 		}
 		return nil, err
 	}
-	if p = c.served[key]; p == nil || p.Table != t {
+	p = c.served[key]
+	if p == nil || p.Table != t {
 		p = &served{Table: t}
 		c.served[key] = p
 	}

@@ -54,10 +54,12 @@ func decodeFetch(r request) (*fetchRequest, error) {
 }
 
 func decodeFetchPartition(d *decoder, version int16) (p fetchPartition) {
-	if p.number = d.Int32(); version >= 9 {
+	p.number = d.Int32()
+	if version >= 9 {
 		d.Int32() // the current leader epoch
 	}
-	if p.offset = d.Int64(); version >= 12 {
+	p.offset = d.Int64()
+	if version >= 12 {
 		d.Int32() // the last fetched epoch
 	}
 	if version >= 5 {
@@ -123,10 +125,12 @@ func (c *conn) gather(f *fetchRequest) *gathering {
 	g := &gathering{conn: c, room: f.maxBytes}
 	f.each(func(topic string, p *fetchPartition) {
 		var err error
-		if p.served, p.state, err = c.catalog.pin(topic, p.number); err == nil {
+		p.served, p.state, err = c.catalog.pin(topic, p.number)
+		if err == nil {
 			p.pieces, err = g.read(p)
 		}
-		if p.code = c.code(err); err != nil {
+		p.code = c.code(err)
+		if err != nil {
 			g.urgent = true
 		}
 	})
@@ -156,7 +160,8 @@ func awaitAny(ctx context.Context, seen map[*table.Table]*table.State, deadline 
 
 func (c *conn) encodeFetch(r request, code int16, topics []fetchTopic) []piece {
 	e := encoder{flexible: r.flexible, buf: c.begin(r)}
-	if e.int32(0); r.version >= 7 { // no throttling
+	e.int32(0)
+	if r.version >= 7 { // no throttling
 		e.int16(code)
 		e.int32(0) // no session: each request names all its partitions
 	}

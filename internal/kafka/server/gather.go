@@ -153,7 +153,8 @@ func (r *reading) advance(next, size int64, added bool) error {
 
 // addRun checks the next batches, adds what a client may see of them, and notes which are clean.
 func (r *reading) addRun(s *sifter, seg *segment.Segment, at segment.Place) (_ segment.Place, err error) {
-	if s.run, _, err = seg.Read(s.run, at, r.state.End, min(runBytes, r.left)); err != nil {
+	s.run, _, err = seg.Read(s.run, at, r.state.End, min(runBytes, r.left))
+	if err != nil {
 		return at, err
 	}
 	if len(s.run) == 0 {

@@ -92,7 +92,8 @@ func (c *conn) describeTopicPartitions(_ context.Context, r *kmsg.DescribeTopicP
 		}
 		answer := kmsg.NewDescribeTopicPartitionsResponseTopic()
 		t, err := all.named(name)
-		if answer.Topic, answer.ErrorCode = &name, c.code(cmp.Or(listErr, err)); err != nil {
+		answer.Topic, answer.ErrorCode = &name, c.code(cmp.Or(listErr, err))
+		if err != nil {
 			response.Topics = append(response.Topics, answer)
 			continue
 		}
@@ -101,7 +102,8 @@ func (c *conn) describeTopicPartitions(_ context.Context, r *kmsg.DescribeTopicP
 			if name == from.Topic && p.Partition < from.Partition {
 				continue
 			}
-			if room--; room < 0 {
+			room--
+			if room < 0 {
 				response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: p.Partition}
 				break
 			}

@@ -79,7 +79,8 @@ func eachVisible(state *table.State, from, end int64, visit func(mark) bool) err
 	var failure error
 	err := partition.View{Set: state.Set, End: min(end, state.End)}.Each(from, func(r *partition.Reader) bool {
 		var ok bool
-		if ok, failure = visible(state, &r.Record); !ok || failure != nil {
+		ok, failure = visible(state, &r.Record)
+		if !ok || failure != nil {
 			return failure == nil
 		}
 		return visit(mark{r.Offset, r.Time})

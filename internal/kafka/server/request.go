@@ -55,7 +55,8 @@ func init() {
 	for i := range apis {
 		a := &apis[i]
 		for probe := a.key.Request(); a.flexibleFrom <= a.most; a.flexibleFrom++ {
-			if probe.SetVersion(a.flexibleFrom); probe.IsFlexible() {
+			probe.SetVersion(a.flexibleFrom)
+			if probe.IsFlexible() {
 				break
 			}
 		}
@@ -131,7 +132,8 @@ func (r *request) open(rest []byte) error {
 	d := decoder{Reader: kbin.Reader{Src: rest}, flexible: r.flexible}
 	d.Span(max(int(d.Int16()), 0)) // the client's id
 	d.skipTags()
-	if r.body = d.Src; !d.Ok() {
+	r.body = d.Src
+	if !d.Ok() {
 		return r.malformed()
 	}
 	return nil

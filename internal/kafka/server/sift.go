@@ -75,7 +75,8 @@ func (s *sifter) rewrite(state *table.State, b batch.Batch) (batch.Batch, error)
 			s.builder.Add(&it.Record)
 		}
 	}
-	if s.largest = max(s.largest, it.At); it.Err() != nil || s.builder.Len() == 0 {
+	s.largest = max(s.largest, it.At)
+	if it.Err() != nil || s.builder.Len() == 0 {
 		return nil, it.Err()
 	}
 	return s.builder.Finish()

@@ -65,7 +65,8 @@ func (c *cleanSpans) add(state *table.State, seg *segment.Segment, from int64, u
 	i := firstReaching(spans, from)
 	j := i
 	for ; j < len(spans) && spans[j].from <= until.Position; j++ {
-		if from = min(from, spans[j].from); spans[j].until.Position > until.Position {
+		from = min(from, spans[j].from)
+		if spans[j].until.Position > until.Position {
 			until = spans[j].until
 		}
 	}

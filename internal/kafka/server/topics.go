@@ -70,7 +70,8 @@ func (c *catalog) build(all topics, existing topic, l layout) error {
 // create returns the new topic, or nil after a dry run. If the topic exists, it comes with the error.
 func (c *catalog) create(ctx context.Context, l layout) (t topic, err error) {
 	err = c.change(ctx, func(all topics) error {
-		if t, _ = all.named(l.name); t != nil {
+		t, _ = all.named(l.name)
+		if t != nil {
 			return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", l.name)
 		}
 		if err := checkName(l.name); err != nil {
@@ -103,11 +104,13 @@ func (c *conn) createTopics(ctx context.Context, r *kmsg.CreateTopicsRequest) km
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		var t topic
 		l, err := layoutOf(asked)
-		if l.dryRun = r.ValidateOnly; err == nil {
+		l.dryRun = r.ValidateOnly
+		if err == nil {
 			t, err = c.catalog.create(ctx, l)
 		}
 		answer.Topic = asked.Topic
-		if answer.ErrorCode, answer.ErrorMessage = c.explain(err); err == nil {
+		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
+		if err == nil {
 			answer.NumPartitions, answer.ReplicationFactor = int32(l.partitions), 1
 			for _, config := range describeSettings(l.settings) {
 				answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: config.Value, Source: int8(config.Source)})

@@ -111,7 +111,8 @@ func (e *encoder) splice(pieces []piece) {
 	for _, p := range pieces {
 		size += len(p.bytes)
 	}
-	if e.length(size); size > 0 {
+	e.length(size)
+	if size > 0 {
 		e.pieces = append(e.finish(), pieces...)
 	}
 }

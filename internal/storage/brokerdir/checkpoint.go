@@ -37,7 +37,8 @@ func readText(fsys vfs.FS, path string) (string, error) {
 // is missing or empty has none.
 func readEntries(fsys vfs.FS, path string) ([]string, error) {
 	text, err := readText(fsys, path)
-	if text = strings.TrimSpace(text); text == "" || err != nil {
+	text = strings.TrimSpace(text)
+	if text == "" || err != nil {
 		return nil, err
 	}
 	lines := strings.Split(strings.ReplaceAll(text, "\r", ""), "\n")

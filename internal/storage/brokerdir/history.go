@@ -94,7 +94,8 @@ func (s *survey) holeEnd() (end int64) {
 func (s *survey) shadow() (end, latest int64) {
 	latest = math.MinInt64
 	for i, f := range s.log {
-		if end = f.seg.Base; i < len(s.log)-1 || f.holeEnd > 0 {
+		end = f.seg.Base
+		if i < len(s.log)-1 || f.holeEnd > 0 {
 			end, latest = f.tracker.End, max(latest, f.tracker.MaxTime)
 		}
 	}

@@ -91,7 +91,8 @@ func (f *logFile) readOn(active bool) error {
 		return nil
 	}
 	// In a preallocated file, the broker may have filled the place since the first look.
-	if stop = segment.Scan(f.file, &f.tracker, size, true, f.note); !segment.IsDamage(stop) {
+	stop = segment.Scan(f.file, &f.tracker, size, true, f.note)
+	if !segment.IsDamage(stop) {
 		return stop
 	}
 	if f.tracker.Size > at {

@@ -99,10 +99,12 @@ func (p *Partition) advance() bool {
 
 // glimpse lists the files last. A broker forgets a log's start once it has deleted what lay below.
 func (p *Partition) glimpse() (g glimpse, err error) {
-	if g.start, err = p.checkpoint(startsFile); err != nil {
+	g.start, err = p.checkpoint(startsFile)
+	if err != nil {
 		return g, err
 	}
-	if g.cleaned, err = p.checkpoint(cleanedFile); err != nil {
+	g.cleaned, err = p.checkpoint(cleanedFile)
+	if err != nil {
 		return g, err
 	}
 	g.names, err = p.fs.List(p.dir)
@@ -127,7 +129,8 @@ func (p *Partition) reload() error {
 	for range maxRaces {
 		s := &survey{Partition: p}
 		err := s.run()
-		if s.release(); !errors.Is(err, errRaced) {
+		s.release()
+		if !errors.Is(err, errRaced) {
 			return err
 		}
 	}

@@ -40,7 +40,8 @@ func (s *survey) run() error {
 	if err != nil {
 		return err
 	}
-	if s.now, err = s.glimpse(); err != nil {
+	s.now, err = s.glimpse()
+	if err != nil {
 		return err
 	}
 	err = s.openFiles()
@@ -138,7 +139,8 @@ func (s *survey) readFiles(synced int64) error {
 
 func (s *survey) publish() (err error) {
 	// Read after the segments, since a broker writes it before its first batch.
-	if s.topicID, err = readTopicID(s.fs, s.dir); err != nil {
+	s.topicID, err = readTopicID(s.fs, s.dir)
+	if err != nil {
 		return err
 	}
 	active := s.log[len(s.log)-1]
@@ -151,7 +153,8 @@ func (s *survey) publish() (err error) {
 	var segments []*segment.Segment
 	for _, f := range s.log {
 		ledger.add(f.marks)
-		if segments = append(segments, f.seg); f != active {
+		segments = append(segments, f.seg)
+		if f != active {
 			meta.Closed = append(meta.Closed, f.tracker.Summary)
 		}
 	}

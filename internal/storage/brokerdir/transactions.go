@@ -34,7 +34,8 @@ func (f *logFile) noteTransaction(b batch.Batch) error {
 		return nil
 	}
 	var marker batch.Records
-	if marker.Reset(b); !marker.Next() {
+	marker.Reset(b)
+	if !marker.Next() {
 		return marker.Err() // The cleaner empties a marker only when its transaction has no data left.
 	}
 	kind, ok := marker.ControlType()

@@ -161,7 +161,8 @@ func (r *round) mapBatch(b batch.Batch) (bool, error) {
 		}
 		tag := tagOf(it.Key)
 		r.latest.prefetchSlot(tag)
-		if group = append(group, mapped{it.Key, tag, it.Offset, it.Time}); len(group) == len(r.group) {
+		group = append(group, mapped{it.Key, tag, it.Offset, it.Time})
+		if len(group) == len(r.group) {
 			if !r.mapGroup(group) {
 				return false, nil
 			}
@@ -182,7 +183,8 @@ func (r *round) mapGroup(group []mapped) bool {
 			r.mapEnd = m.offset
 			return false
 		}
-		if r.mapTime = max(r.mapTime, m.time); replaced {
+		r.mapTime = max(r.mapTime, m.time)
+		if replaced {
 			r.shadowEnd = m.offset + 1
 		}
 	}
@@ -209,7 +211,8 @@ func (r *round) read(sum *segment.Summary, from int64, visit func(batch.Batch) (
 	at, err := seg.Find(from)
 	for err == nil && at.Position < sum.Size {
 		position := at.Position
-		if r.buf, at, err = seg.Read(r.buf, at, math.MaxInt64, step); err != nil {
+		r.buf, at, err = seg.Read(r.buf, at, math.MaxInt64, step)
+		if err != nil {
 			break
 		}
 		for data := r.buf; len(data) > 0; {
@@ -230,7 +233,8 @@ func (r *round) read(sum *segment.Summary, from int64, visit func(batch.Batch) (
 // finish records how far the log is now clean.
 func (r *round) finish() error {
 	next := r.meta.Cleaning
-	if next.ErasedEnd = max(next.ErasedEnd, r.mapEnd); !r.ErasuresOnly {
+	next.ErasedEnd = max(next.ErasedEnd, r.mapEnd)
+	if !r.ErasuresOnly {
 		next.CleanedEnd = max(next.CleanedEnd, r.mapEnd)
 	}
 	if next == r.meta.Cleaning {

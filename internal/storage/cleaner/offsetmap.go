@@ -79,7 +79,8 @@ func (m *offsetMap) put(key []byte, tag uint64, offset int64) (replaced, ok bool
 		if free < 0 && m.used+overflowBytes+int64(len(key)) > m.limit {
 			return false, false
 		}
-		if place = m.store(key); place == 0 {
+		place = m.store(key)
+		if place == 0 {
 			return false, false
 		}
 		m.link(tag, place, free)
@@ -148,7 +149,8 @@ func (m *offsetMap) store(key []byte) uint32 {
 	size, last := entryHead+len(key), len(m.blocks)-1
 	if last < 0 || size > cap(m.blocks[last])-len(m.blocks[last]) {
 		room := max(int64(size), min(1<<blockBits, m.limit/8))
-		if last++; last > 0 && m.used+room > m.limit || last+1 >= 1<<(32-blockBits) {
+		last++
+		if last > 0 && m.used+room > m.limit || last+1 >= 1<<(32-blockBits) {
 			return 0
 		}
 		m.blocks, m.used = append(m.blocks, make([]byte, 0, room)), m.used+room

@@ -39,7 +39,8 @@ func (r *round) replace(g group) error {
 func (r *round) account(g group, c *partition.Cleaning) {
 	for _, p := range g.plans {
 		if p.removedEnd > c.RemovedEnd {
-			if c.RemovedEnd = p.removedEnd; c.RemovedEnd > c.CleanedEnd {
+			c.RemovedEnd = p.removedEnd
+			if c.RemovedEnd > c.CleanedEnd {
 				c.KeptEnd = c.RemovedEnd
 			}
 		}
@@ -58,7 +59,8 @@ func (r *round) copyKept(out *partition.Rewrite, p *plan) error {
 	var headers uint32
 	fates := p.fates
 	err := r.read(p.Summary, p.Base, func(b batch.Batch) (_ bool, err error) {
-		if headers = batch.CRC(headers, b[:batch.HeaderSize]); len(fates) == 0 {
+		headers = batch.CRC(headers, b[:batch.HeaderSize])
+		if len(fates) == 0 {
 			return false, nil
 		}
 		f, first := fates[0], place
@@ -67,7 +69,8 @@ func (r *round) copyKept(out *partition.Rewrite, p *plan) error {
 			return true, nil
 		}
 		if f != copied {
-			if b, err = r.filter(b, f, p.keep, first); err != nil {
+			b, err = r.filter(b, f, p.keep, first)
+			if err != nil {
 				return false, err
 			}
 		}

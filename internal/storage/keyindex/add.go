@@ -37,7 +37,8 @@ func (d *Delta) addGroup(seeKey func([]byte)) (erasureEnd int64) {
 		if seeKey != nil {
 			seeKey(a.bytes)
 		}
-		if d.add(a.bytes, a.tag, a.deltaEntry); a.kind == Erasure {
+		d.add(a.bytes, a.tag, a.deltaEntry)
+		if a.kind == Erasure {
 			erasureEnd = a.offset + 1
 		}
 	}

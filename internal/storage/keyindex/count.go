@@ -45,7 +45,8 @@ func (c *Counter) count(d *Delta, e *deltaEntry, below *Index) (err error) {
 	}
 	replaced := d.version(d.entry(e.previous))
 	if e.previous == 0 {
-		if replaced, err = below.Latest(view(key), e.offset); err != nil {
+		replaced, err = below.Latest(view(key), e.offset)
+		if err != nil {
 			return err
 		}
 	}

@@ -93,7 +93,8 @@ func (ix *Index) Versions(key string, from, end int64) (versions []Version, err 
 		if err != nil {
 			return nil, err
 		}
-		if versions, err = s.appendVersions(nil, e, from, end); err != nil {
+		versions, err = s.appendVersions(nil, e, from, end)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -86,11 +86,13 @@ func (it *Iterator) Next() bool {
 	for i := range it.deltas {
 		c := &it.deltas[i]
 		if c.current {
-			if c.id = c.next(); c.id != 0 {
+			c.id = c.next()
+			if c.id != 0 {
 				c.key = c.delta.key(c.id)
 			}
 		}
-		if c.current = false; c.id == 0 {
+		c.current = false
+		if c.id == 0 {
 			continue
 		}
 		order := -1
@@ -116,7 +118,8 @@ func (it *Iterator) advance() {
 		return
 	}
 	it.entry, it.err = it.snapshot.entryAt(position)
-	if it.ahead = nil; it.entry.count > 0 {
+	it.ahead = nil
+	if it.entry.count > 0 {
 		it.ahead = it.snapshot.restOfBlock(it.entry.end())
 	}
 }

@@ -49,18 +49,22 @@ func copyKeys(ctx context.Context, w *Writer, ix *Index, v partition.View) (err 
 	it := ix.iterateOnce()
 	for err == nil && it.Next() {
 		var encoded []byte
-		if versions = it.appendNewVersions(versions[:0]); it.inSnapshot {
-			if encoded = old.read(it.entry.versions, it.entry.end()); encoded == nil {
+		versions = it.appendNewVersions(versions[:0])
+		if it.inSnapshot {
+			encoded = old.read(it.entry.versions, it.entry.end())
+			if encoded == nil {
 				return ErrDamaged
 			}
 		}
-		if versions = sinceErasure(versions); len(versions) > 0 && versions[0].Kind == Erasure {
+		versions = sinceErasure(versions)
+		if len(versions) > 0 && versions[0].Kind == Erasure {
 			encoded = nil
 		}
 		if !unchanged && encoded != nil {
 			versions, encoded = prependDecoded(versions, encoded, old.Generation), nil
 		}
-		if versions, err = renew(versions, relocator); err == nil && len(encoded)+len(versions) > 0 {
+		versions, err = renew(versions, relocator)
+		if err == nil && len(encoded)+len(versions) > 0 {
 			err = w.add(it.Key, encoded, versions)
 		}
 		if err == nil {
@@ -88,7 +92,8 @@ func renew(versions []Version, relocator *partition.Relocator) ([]Version, error
 		if err != nil {
 			return nil, err
 		}
-		if v.Hint = hint; ok {
+		v.Hint = hint
+		if ok {
 			kept = append(kept, v)
 		}
 	}

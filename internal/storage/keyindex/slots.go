@@ -44,7 +44,8 @@ func (w *Writer) hashTable() ([]slot, error) {
 		home, tag := slotOf(hash, h.Slots)
 		prefetch.Value(&slots[home])
 		group = append(group, pending{slot{tag | uint64(position+1), at}, home})
-		if position += size; len(group) == lookahead || position >= h.EntryBytes {
+		position += size
+		if len(group) == lookahead || position >= h.EntryBytes {
 			for _, p := range group {
 				insert(slots, p.home, p.slot)
 			}
@@ -94,7 +95,8 @@ func insert(slots []slot, i int64, s slot) {
 		if hasTag(slots[i].entry, s.entry) {
 			twins++
 		}
-		if i++; i == int64(len(slots)) {
+		i++
+		if i == int64(len(slots)) {
 			i = 0
 		}
 	}

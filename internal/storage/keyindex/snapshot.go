@@ -225,7 +225,8 @@ func (s *Snapshot) appendVersions(versions []Version, e entry, from, end int64) 
 	i, err := s.countBelow(e, from)
 	for ; i < e.count && err == nil; i++ {
 		var v Version
-		if v, err = s.version(e, i); err == nil && v.Offset < end {
+		v, err = s.version(e, i)
+		if err == nil && v.Offset < end {
 			versions = append(versions, v)
 		}
 	}
@@ -272,7 +273,8 @@ func (s *Snapshot) find(key string, log *partition.Set) (entry, error) {
 			}
 			twins++
 		}
-		if i++; i == s.Slots {
+		i++
+		if i == s.Slots {
 			i = 0
 		}
 	}

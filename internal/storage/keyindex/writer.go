@@ -125,11 +125,13 @@ func (w *Writer) Finish() error {
 	if err != nil {
 		return err
 	}
-	if w.writeAt(append(le.AppendUint16(nil, uint16(len(head))), head...), 0); w.err == nil {
+	w.writeAt(append(le.AppendUint16(nil, uint16(len(head))), head...), 0)
+	if w.err == nil {
 		w.err = w.file.Sync()
 	}
 	err = errors.Join(w.err, w.file.Close())
-	if w.file = nil; err != nil {
+	w.file = nil
+	if err != nil {
 		return err
 	}
 	return w.fs.Rename(w.path+vfs.TempSuffix, w.path)

@@ -42,7 +42,8 @@ func (c *Cache) payload(seg *segment.Segment, position, size int64) []byte {
 		if err != nil {
 			return nil
 		}
-		if payload, err = b.Payload(nil); err != nil {
+		payload, err = b.Payload(nil)
+		if err != nil {
 			return nil
 		}
 	}

@@ -191,7 +191,8 @@ func (l *Log) checkpoint(final bool) error {
 func (l *Log) saveIndexes(sync bool) bool {
 	err := l.synced.SaveIndexes(l.fs, l.dir, false, &l.saved, sync)
 	l.report(err)
-	if l.saved = l.synced.Summary; err != nil {
+	l.saved = l.synced.Summary
+	if err != nil {
 		l.saved = segment.Summary{}
 	}
 	return err == nil

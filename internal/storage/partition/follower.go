@@ -76,7 +76,8 @@ func (f *Follower) advance() error {
 		if p == nil || p.Instance != in.meta.Instance || p.MetaVersion != in.meta.Version || p.Life != in.point.Life {
 			return errRaced
 		}
-		if in.point = p; p.Base == in.meta.Active {
+		in.point = p
+		if p.Base == in.meta.Active {
 			if err := in.readSynced(); err != nil {
 				return err
 			}
@@ -124,12 +125,14 @@ func (f *Follower) reload() (err error) {
 		in := &inspection{fs: f.fs, dir: f.dir}
 		if err = in.forReading(f.set); err == nil {
 			old := f.set
-			if f.in, f.set = in, in.newSet(0); old != nil {
+			f.in, f.set = in, in.newSet(0)
+			if old != nil {
 				old.Release()
 			}
 			return nil
 		}
-		if in.abandon(); !errors.Is(err, errRaced) {
+		in.abandon()
+		if !errors.Is(err, errRaced) {
 			break
 		}
 	}

@@ -33,13 +33,16 @@ type inspection struct {
 
 // readHead reads the point before the metadata, so that beside a writer it is never the newer.
 func (in *inspection) readHead() (err error) {
-	if in.pointBytes, err = readPointFile(in.fs, in.dir); err != nil {
+	in.pointBytes, err = readPointFile(in.fs, in.dir)
+	if err != nil {
 		return err
 	}
-	if in.meta, err = ReadMeta(in.fs, in.dir); err != nil {
+	in.meta, err = ReadMeta(in.fs, in.dir)
+	if err != nil {
 		return err
 	}
-	if in.point = DecodePoint(in.pointBytes[:]); in.point != nil && in.point.Instance != in.meta.Instance {
+	in.point = DecodePoint(in.pointBytes[:])
+	if in.point != nil && in.point.Instance != in.meta.Instance {
 		in.point = nil
 	}
 	if in.point != nil && in.point.MetaVersion > in.meta.Version {
@@ -63,12 +66,14 @@ func (in *inspection) openSegments(known *Set, open func(string) (vfs.File, erro
 	}
 	in.tail = segment.NewTracker(in.meta.Active, 0, in.meta.Settings.WithDefaults().IndexInterval)
 	in.end = max(in.meta.Active, in.meta.Start)
-	if in.file, err = open(logPath(in.dir, in.meta.Active)); errors.Is(err, fs.ErrNotExist) {
+	in.file, err = open(logPath(in.dir, in.meta.Active))
+	if errors.Is(err, fs.ErrNotExist) {
 		return in.damage(errors.New("the file is missing"))
 	} else if err != nil {
 		return err
 	}
-	if in.fileSize, err = in.file.Size(); err != nil || in.point == nil || in.point.Base != in.meta.Active {
+	in.fileSize, err = in.file.Size()
+	if err != nil || in.point == nil || in.point.Base != in.meta.Active {
 		return err
 	}
 	if sum := in.point.Checkpoint; sum.Base == in.meta.Active && sum.Interval > 0 && sum.Size <= in.fileSize {

@@ -45,16 +45,19 @@ func (r *Reader) Fill(v View) (bool, error) {
 		if r.at.Position < r.seg.Size() {
 			var err error
 			r.Position = r.at.Position
-			if r.run, r.at, err = r.seg.Read(r.run, r.at, v.End, runBytes); err != nil {
+			r.run, r.at, err = r.seg.Read(r.run, r.at, v.End, runBytes)
+			if err != nil {
 				return false, err
 			}
-			if r.rest = r.run; len(r.run) > 0 {
+			r.rest = r.run
+			if len(r.run) > 0 {
 				r.next = r.at.Offset
 				return true, nil
 			}
 			i = len(v.Segments) // The next batch lies beyond the view.
 		}
-		if r.next = v.End; i+1 < len(v.Segments) {
+		r.next = v.End
+		if i+1 < len(v.Segments) {
 			r.next = min(v.End, v.Segments[i+1].Base)
 		}
 	}

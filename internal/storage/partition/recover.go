@@ -160,7 +160,8 @@ func (l *Log) editPointFile() error {
 func (l *Log) lockAsWriter() (err error) {
 	const tries, pause = 2000, time.Millisecond
 	for range tries {
-		if l.writer, err = l.fs.Lock(filepath.Join(l.dir, WriterFile)); !errors.Is(err, errs.ErrLocked) {
+		l.writer, err = l.fs.Lock(filepath.Join(l.dir, WriterFile))
+		if !errors.Is(err, errs.ErrLocked) {
 			break
 		}
 		_ = l.Env.Clock.Sleep(context.Background(), pause) // That context never ends.

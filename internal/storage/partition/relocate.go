@@ -88,7 +88,8 @@ func (r *Relocator) load(i int) error {
 		table.held = make([]uint64, span/64+1)
 	}
 	for _, record := range table.records {
-		if table.buckets[record.offset>>table.shift+1]++; table.held != nil {
+		table.buckets[record.offset>>table.shift+1]++
+		if table.held != nil {
 			table.held[record.offset/64] |= 1 << (record.offset % 64)
 		}
 	}

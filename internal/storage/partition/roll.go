@@ -83,7 +83,8 @@ func (l *Log) roll(base int64) error {
 	added, old := []*segment.Segment{active}, l.active
 	if !old.Mapped() {
 		// It was read through its file while it grew, and now it can be mapped.
-		if old, err = segment.Open(l.fs, l.dir, l.tail); err != nil {
+		old, err = segment.Open(l.fs, l.dir, l.tail)
+		if err != nil {
 			return err
 		}
 		defer old.Release()

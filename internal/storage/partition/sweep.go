@@ -53,7 +53,8 @@ func (l *Log) survey(meta *Meta) (doomed []string, changed bool, err error) {
 		case !ok, listed && name.Staged == 0, name.Staged > meta.Generation && l.staging:
 		case listed && name.Staged == generation:
 			renameErr := l.fs.Rename(path, filepath.Join(l.dir, name.Plain().String()))
-			if changed = true; renameErr != nil {
+			changed = true
+			if renameErr != nil {
 				l.untidy.Store(true)
 				err = errors.Join(err, l.dropReplaced(name, read, renameErr))
 			}

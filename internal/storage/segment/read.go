@@ -98,7 +98,8 @@ func (s *Segment) Read(buf []byte, at Place, end, limit int64) ([]byte, Place, e
 		return buf[:0], at, s.blame(at, err)
 	}
 	if first, err := batch.Peek(buf); err == nil && first.Size() > int64(len(buf)) && first.Size() <= left {
-		if buf, err = s.fill(buf, at.Position, first.Size()); err != nil {
+		buf, err = s.fill(buf, at.Position, first.Size())
+		if err != nil {
 			return buf[:0], at, s.blame(at, err)
 		}
 	}
@@ -137,7 +138,8 @@ func (s *Segment) checkHeadersOnce() error {
 	}
 	bases := new(baseSums)
 	_, err := s.retrace(bases.add)
-	if s.verified = err == nil; s.verified {
+	s.verified = err == nil
+	if s.verified {
 		s.bases.Store(bases)
 	}
 	return err
@@ -170,7 +172,8 @@ func Scan(f vfs.File, t *Tracker, limit int64, gaps bool, visit func(batch.Batch
 		}
 		for data := buf[:n]; err == nil; {
 			var b batch.Batch
-			if b, err = nextBatch(data, t, gaps, visit); err == nil {
+			b, err = nextBatch(data, t, gaps, visit)
+			if err == nil {
 				data = data[len(b):]
 				continue
 			}

@@ -131,7 +131,8 @@ func (s *Segment) Seal(indexed bool) {
 	s.dropFile()
 	s.lazyMu.Lock()
 	defer s.lazyMu.Unlock()
-	if s.rebuilt = !indexed; indexed {
+	s.rebuilt = !indexed
+	if indexed {
 		s.setIndexes(nil, nil)
 	}
 }

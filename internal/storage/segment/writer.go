@@ -39,7 +39,8 @@ func (s *Summary) Fits(b batch.Batch) bool {
 // Append adds a batch, which must fit.
 func (w *Writer) Append(b batch.Batch) error {
 	w.Add(b)
-	if w.buf = append(w.buf, b...); len(w.buf) < vfs.HugePage {
+	w.buf = append(w.buf, b...)
+	if len(w.buf) < vfs.HugePage {
 		return nil
 	}
 	n := len(w.buf) - len(w.buf)%vfs.HugePage

@@ -48,7 +48,8 @@ func Open(dir string, properties map[string]string) (*Log, error) {
 		return nil, fmt.Errorf("%w: %s holds files that package log did not make; give a new directory", errs.ErrInvalid, dir)
 	}
 	l := new(Log)
-	if l.lock, err = env.FS.Lock(filepath.Join(dir, lockFile)); err != nil {
+	l.lock, err = env.FS.Lock(filepath.Join(dir, lockFile))
+	if err != nil {
 		return nil, err
 	}
 	if err = createIfNew(env, dir); err == nil {

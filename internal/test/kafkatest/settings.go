@@ -60,7 +60,8 @@ func freeAddresses(n int) ([]string, error) {
 			continue
 		}
 		defer listener.Close() // Held to the end, so that no port is chosen twice.
-		if found = append(found, listener.Addr().String()); len(found) == n {
+		found = append(found, listener.Addr().String())
+		if len(found) == n {
 			return found, nil
 		}
 	}

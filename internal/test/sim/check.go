@@ -64,7 +64,8 @@ func (r *run) inspect(table *store.Table, t *tableModel) (seen sighting, err err
 		return seen, err
 	}
 	stats := table.Stats()
-	if seen, err = locate(stats, t); err != nil {
+	seen, err = locate(stats, t)
+	if err != nil {
 		return seen, err
 	}
 	log := t.log(seen.writes, seen.start)

@@ -69,7 +69,8 @@ func (r *run) strike(op simfs.Op) simfs.Fault {
 
 func (r *run) chooseFault() simfs.Fault {
 	if r.hazards.call > 0 || r.hazards.fault != simfs.Proceed {
-		if r.outcome.calls++; r.outcome.calls == r.hazards.call {
+		r.outcome.calls++
+		if r.outcome.calls == r.hazards.call {
 			return r.hazards.fault
 		}
 	}
@@ -144,7 +145,8 @@ func (r *run) peek() error {
 	if r.follower == nil {
 		return nil
 	}
-	if seen, err = r.inspectFollower(t); err != nil {
+	seen, err = r.inspectFollower(t)
+	if err != nil {
 		return fmt.Errorf("in the middle of a change: %w", err)
 	}
 	if t.syncsEveryWrite() && seen.writes > t.acked {

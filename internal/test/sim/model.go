@@ -131,7 +131,8 @@ func (t *tableModel) acknowledge() {
 	if limit := t.configs[0].FlushRecords; limit > 0 && len(t.configs) == 1 {
 		// Fewer than limit records may be unsynced.
 		for i := t.acked; i > t.synced; i-- {
-			if limit -= int64(len(t.writes[i-1].records)); limit <= 0 {
+			limit -= int64(len(t.writes[i-1].records))
+			if limit <= 0 {
 				t.synced = i
 			}
 		}

@@ -182,7 +182,8 @@ func (r *run) try(s step) error {
 func (r *run) readClock() {
 	now := r.disk.Clock().Now()
 	r.model.elapsed += max(now.Sub(r.lastTime), 0)
-	if r.lastTime = now; now.After(r.model.latest) {
+	r.lastTime = now
+	if now.After(r.model.latest) {
 		r.model.latest = now
 	}
 }

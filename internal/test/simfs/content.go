@@ -92,7 +92,8 @@ func (c *content) resize(size int64) {
 
 func (c *content) sync() {
 	maps.DeleteFunc(c.sectors, func(_ int64, h history) bool { return !h.abandoned })
-	if c.sizes = nil; len(c.sectors) == 0 {
+	c.sizes = nil
+	if len(c.sectors) == 0 {
 		c.sectors = nil // An emptied map is as costly to copy as it was when full.
 	}
 }

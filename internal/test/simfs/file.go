@@ -211,13 +211,15 @@ type mapping struct {
 func (m *mapping) Bytes() []byte { return m.bytes }
 
 func (m *mapping) refresh(from, to int64) {
-	if to = min(to, int64(len(m.bytes))); from < to {
+	to = min(to, int64(len(m.bytes)))
+	if from < to {
 		copy(m.bytes[from:to], m.node.data[from:to])
 	}
 }
 
 func (m *mapping) spoil(from, to int64) {
-	if to = min(to, int64(len(m.bytes))); from < to {
+	to = min(to, int64(len(m.bytes)))
+	if from < to {
 		spoiled := m.bytes[from:to]
 		spoiled[0] = poison
 		for done := 1; done < len(spoiled); done *= 2 {

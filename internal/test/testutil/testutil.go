@@ -36,7 +36,8 @@ func Seed(tb testing.TB) uint64 {
 	seed := rand.Uint64()
 	if text := os.Getenv("FOLDLOG_SEED"); text != "" {
 		var err error
-		if seed, err = strconv.ParseUint(text, 10, 64); err != nil {
+		seed, err = strconv.ParseUint(text, 10, 64)
+		if err != nil {
 			tb.Fatalf("FOLDLOG_SEED: %v", err)
 		}
 	}

@@ -45,7 +45,8 @@ func (c *columns) add(cells ...string) error {
 			c.widths[i] = max(c.widths[i], min(uniseg.StringWidth(cells[i]), widest))
 		}
 	}
-	if c.held = append(c.held, cells); len(c.held) < mostHeld && !long {
+	c.held = append(c.held, cells)
+	if len(c.held) < mostHeld && !long {
 		return nil
 	}
 	return c.flush()
@@ -58,7 +59,8 @@ func (c *columns) flush() error {
 				continue
 			}
 			padding := strings.Repeat(" ", max(c.widths[i]-uniseg.StringWidth(cell), 0))
-			if cells[i] = cell + padding; c.right[i] {
+			cells[i] = cell + padding
+			if c.right[i] {
 				cells[i] = padding + cell
 			}
 		}

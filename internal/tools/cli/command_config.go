@@ -111,7 +111,8 @@ func (p clientProperties) tlsConfig() (*tls.Config, error) {
 		return nil, err
 	}
 	if trusted != nil {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(trusted) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(trusted) {
 			return nil, errors.New("the truststore has no PEM certificate; convert a JKS or PKCS12 one with 'keytool -list -rfc'")
 		}
 	}
@@ -153,7 +154,8 @@ var pemBoundary = regexp.MustCompile(`[ \t]*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)
 // pem returns the file that one property names, or else the text of others, or nil if none is set.
 func (p clientProperties) pem(location string, inline ...string) (data []byte, err error) {
 	if path := p[location]; path != "" {
-		if data, err = vfs.ReadFile(vfs.System().FS, path, maxPEMBytes); err != nil {
+		data, err = vfs.ReadFile(vfs.System().FS, path, maxPEMBytes)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", location, err)
 		}
 		return append(data, '\n'), nil

@@ -96,7 +96,8 @@ func (c *console) confirm(yes bool, action string) error {
 	if err != nil {
 		fmt.Fprintln(c.stderr)
 	}
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if answer != "y" && answer != "yes" {
 		return errors.New("not confirmed, so nothing was changed")
 	}
 	return nil

@@ -76,7 +76,8 @@ func (m *moment) Set(text string) (err error) {
 	if _, notNumber := strconv.ParseFloat(text, 64); notNumber == nil {
 		return m.offset.Set(text)
 	}
-	if m.time, err = input.ParseTime(text); err != nil {
+	m.time, err = input.ParseTime(text)
+	if err != nil {
 		return errors.New("it must be an offset, or a time such as 2026-03-01 or 2026-03-01T09:30:00Z")
 	}
 	return nil

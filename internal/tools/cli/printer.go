@@ -16,7 +16,8 @@ import (
 type decoding bool
 
 func (d *decoding) Set(text string) error {
-	if *d = decoding(strings.EqualFold(text, "msgpack")); !*d {
+	*d = decoding(strings.EqualFold(text, "msgpack"))
+	if !*d {
 		return errors.New("the only format is msgpack")
 	}
 	return nil

@@ -61,7 +61,8 @@ func (a *app) explainRepair(report *repair.Report, dryRun bool) (failed int) {
 	for _, t := range report.Tables {
 		title := surveyTitle(report, t)
 		if t.Err != nil {
-			if failed++; !a.forPeople() {
+			failed++
+			if !a.forPeople() {
 				a.notef("%s: %v", title, t.Err)
 			}
 			continue

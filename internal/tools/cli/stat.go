@@ -81,7 +81,8 @@ func (a *app) statStore(ctx context.Context, s *store.Store) error {
 		if err := a.printDirectory(stats[:n]); err != nil {
 			return cmp.Or(failure, err)
 		}
-		if stats = stats[n:]; len(stats) > 0 && a.forPeople() {
+		stats = stats[n:]
+		if len(stats) > 0 && a.forPeople() {
 			fmt.Fprintln(a.out)
 		}
 	}

@@ -67,7 +67,8 @@ func (s *start) Set(text string) error {
 		if s.moment.Set(text) != nil {
 			return errors.New("it must be oldest, current, newest, an offset, or a time such as 2026-03-01T09:30:00Z")
 		}
-		if s.position = store.AtTime(s.time); s.offset.given {
+		s.position = store.AtTime(s.time)
+		if s.offset.given {
 			s.position = store.AtOffset(s.offset.value)
 		}
 	}

@@ -38,7 +38,8 @@ func (a *app) openTopic(s *store.Store, name string, cfg *store.Config) (*topic,
 		if slices.Equal(numbers, []int{0}) {
 			p.label = recordline.NoPartition
 		}
-		if p.Table, err = s.Partition(name, n, nil); err != nil {
+		p.Table, err = s.Partition(name, n, nil)
+		if err != nil {
 			return nil, err
 		}
 		t.parts = append(t.parts, p)

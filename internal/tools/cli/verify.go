@@ -61,7 +61,8 @@ func (a *app) survey(ctx context.Context, label string, run surveyFunc, opts rep
 	advance, stop := a.lateProgress(label)
 	opts.Env, opts.Dir, opts.Progress = vfs.System(), a.dir, advance
 	report, err := run(ctx, opts)
-	if stop(); report == nil {
+	stop()
+	if report == nil {
 		if errors.Is(err, store.ErrNotFound) {
 			err = errNoStore(err)
 		}
@@ -87,7 +88,8 @@ func (a *app) printSurvey(report *repair.Report) {
 	}
 	for _, t := range report.Tables {
 		line := surveyLine{Segments: t.Segments, Records: t.Records, Bytes: t.Bytes, Damage: damageLines(t.Findings), SetAside: t.SetAside}
-		if line.Table = t.Name; numbered(report, t) {
+		line.Table = t.Name
+		if numbered(report, t) {
 			line.Partition = &t.Partition
 		}
 		summary := fmt.Sprintf("%s in %s (%s)", count(t.Records, "intact record"), count(t.Segments, "segment"), byteSize(t.Bytes))
@@ -155,11 +157,13 @@ type damageLine struct {
 func damageLines(findings []repair.Finding) []damageLine {
 	lines := make([]damageLine, len(findings))
 	for i, f := range findings {
-		if lines[i] = (damageLine{Kind: f.Kind, File: f.Path, Problem: f.Problem}); inSegment(f) {
+		lines[i] = (damageLine{Kind: f.Kind, File: f.Path, Problem: f.Problem})
+		if inSegment(f) {
 			lines[i].Byte = &f.Byte
 		}
 		if !f.Lost.Empty() {
-			if lines[i].FirstOffset = &f.Lost.From; f.Lost.To != repair.Unknown {
+			lines[i].FirstOffset = &f.Lost.From
+			if f.Lost.To != repair.Unknown {
 				lines[i].LastOffset = new(f.Lost.To - 1)
 			}
 		}

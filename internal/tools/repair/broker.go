@@ -28,7 +28,8 @@ func (t *table) checkBroker(ctx context.Context) error {
 }
 
 func (t *table) checkBrokerSegments(ctx context.Context) (err error) {
-	if t.files, err = t.fs.List(t.dir); err != nil {
+	t.files, err = t.fs.List(t.dir)
+	if err != nil {
 		return err
 	}
 	t.files = slices.DeleteFunc(t.files, func(file string) bool {

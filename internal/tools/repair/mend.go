@@ -158,7 +158,8 @@ func assumeCleaned(meta *partition.Meta) {
 	for _, sum := range meta.Closed {
 		first, records, latest = min(first, sum.Base), records+sum.Records, max(latest, sum.MaxTime)
 	}
-	if meta.Start = max(meta.Start, first); records < meta.Active-first {
+	meta.Start = max(meta.Start, first)
+	if records < meta.Active-first {
 		meta.Cleaning = partition.Cleaning{RemovedEnd: meta.Active, KeptEnd: meta.Active, ShadowEnd: meta.Active, ShadowTime: latest}
 	}
 }

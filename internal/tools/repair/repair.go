@@ -39,7 +39,8 @@ func Repair(ctx context.Context, opts Options) (report *Report, err error) {
 		return nil, err
 	}
 	defer func() { err = cmp.Or(err, lock.Close()) }()
-	if s, err = surveyToRepair(opts); err != nil {
+	s, err = surveyToRepair(opts)
+	if err != nil {
 		return nil, err
 	}
 	if len(s.findings) > 0 {

@@ -132,10 +132,12 @@ func (s *salvager) remeasure(position int64, header batch.Batch) (frame, bool) {
 	stop := min(s.stop, position+longestUnframed)
 	crc, summed := uint32(0), position+batch.FrameSize
 	for end := position + batch.HeaderSize; end <= stop && s.err == nil; end++ {
-		if end = s.find(magic, end+atMagic, stop+atMagic) - atMagic; end != s.stop && s.likely(end) == nil {
+		end = s.find(magic, end+atMagic, stop+atMagic) - atMagic
+		if end != s.stop && s.likely(end) == nil {
 			continue
 		}
-		if crc, summed = s.crc(crc, summed, end), end; crc == want {
+		crc, summed = s.crc(crc, summed, end), end
+		if crc == want {
 			return s.intactAs(position, end-position)
 		}
 	}
@@ -145,7 +147,8 @@ func (s *salvager) remeasure(position int64, header batch.Batch) (frame, bool) {
 // search returns the next position at which the log's own batches go on, or else stop.
 func (s *salvager) search(position int64) int64 {
 	for ; position < s.stop && s.err == nil; position++ {
-		if position = s.find(magic, position+atMagic, s.stop+atMagic) - atMagic; s.likely(position) == nil {
+		position = s.find(magic, position+atMagic, s.stop+atMagic) - atMagic
+		if s.likely(position) == nil {
 			continue
 		}
 		end, vouched := s.follow(position)

@@ -68,7 +68,8 @@ func (s *survey) checkSegment(ctx context.Context, dir string, src source) (*che
 		return nil, err
 	}
 	defer f.Close()
-	if c.fileSize, err = f.Size(); err != nil {
+	c.fileSize, err = f.Size()
+	if err != nil {
 		return nil, err
 	}
 	w := &window{ctx: ctx, file: f, size: c.fileSize}
@@ -225,7 +226,8 @@ func (c *checked) readTail(w *window, t *segment.Tracker) error {
 		if err := cmp.Or(w.ctx.Err(), checkRecords(&records, b)); err != nil {
 			return err
 		}
-		if t.Add(b); c.damaged {
+		t.Add(b)
+		if c.damaged {
 			c.frames = append(c.frames, frame{tail.Size, b.Size(), b.BaseOffset(), b.NextOffset() - b.BaseOffset()})
 		}
 		return nil

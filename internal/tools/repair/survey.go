@@ -45,7 +45,8 @@ func newSurvey(opts Options) (s *survey, err error) {
 		if err := vfs.CheckLocal(dirs[i]); err != nil {
 			return nil, err
 		}
-		if dirs[i], err = filepath.Abs(dirs[i]); err != nil {
+		dirs[i], err = filepath.Abs(dirs[i])
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -107,7 +108,8 @@ func (s *survey) classify() error {
 		ours, s.broker = ours || slices.ContainsFunc(files, isOurs), s.broker || slices.ContainsFunc(files, isLog)
 		return nil
 	})
-	if s.broker = (s.broker || brokerdir.Marked(names)) && !ours; errors.Is(err, fs.ErrNotExist) || err == nil && !ours && !s.broker {
+	s.broker = (s.broker || brokerdir.Marked(names)) && !ours
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !ours && !s.broker {
 		return fmt.Errorf("%w: there is no store in %s", errs.ErrNotFound, s.Dir)
 	}
 	return err
@@ -128,7 +130,8 @@ func (s *survey) eachDir(disk string, visit func(entry manifest.Entry, files []s
 		var files []string
 		info, err := s.fs.Stat(entry.Dir(s.Dir))
 		if err == nil && info.IsDir {
-			if files, err = s.fs.List(entry.Dir(s.Dir)); err == nil {
+			files, err = s.fs.List(entry.Dir(s.Dir))
+			if err == nil {
 				err = visit(entry, files)
 			}
 		}
@@ -261,7 +264,8 @@ func (s *survey) measure(entries []manifest.Entry) {
 }
 
 func (s *survey) advance(n int64) {
-	if s.done += n; s.Progress != nil {
+	s.done += n
+	if s.Progress != nil {
 		s.Progress(min(s.done, s.total), s.total)
 	}
 }

@@ -118,12 +118,14 @@ func (t *table) checkHead() error {
 		return fmt.Errorf("%w: %s holds another table than the one that %s lists; mount the right disk, or name this one with --extra-dir",
 			errs.ErrCorrupt, t.dir, manifest.File)
 	}
-	if t.start = meta.Start; t.point == nil || t.point.Instance != meta.Instance {
+	t.start = meta.Start
+	if t.point == nil || t.point.Instance != meta.Instance {
 		t.point = nil
 		t.report(Cache, partition.PointFile, "the recovery point is missing or damaged")
 	}
 	outdated, err := t.outdates(meta)
-	if t.meta = meta; outdated {
+	t.meta = meta
+	if outdated {
 		t.meta = nil
 		t.report(Metadata, partition.MetaFile, "the table's metadata is older than the rest of it")
 	}
@@ -168,7 +170,8 @@ func (t *table) sources() (sources []source) {
 func (t *table) withPoint(src source) source {
 	if p := t.point; p != nil && p.Base == src.sum.Base {
 		src.sum.Size, src.sum.End, src.sum.Headers, src.sum.Born = p.Size, p.End, p.Headers, p.Born
-		if src.known, src.active = true, true; p.Checkpoint.Base == p.Base && p.Checkpoint.Size > 0 {
+		src.known, src.active = true, true
+		if p.Checkpoint.Base == p.Base && p.Checkpoint.Size > 0 {
 			src.indexes = &p.Checkpoint
 		}
 	}
@@ -222,7 +225,8 @@ func (t *table) checkIndexes(c *checked) error {
 func (t *table) checkEnd() {
 	found, promised := t.start, int64(0)
 	for i, c := range t.segments {
-		if found = max(found, c.kept.End); i == len(t.segments)-1 {
+		found = max(found, c.kept.End)
+		if i == len(t.segments)-1 {
 			found = max(found, c.reached)
 		}
 	}
@@ -252,7 +256,8 @@ func (t *table) collect() error {
 	now := t.meta
 	if now != nil && slices.ContainsFunc(t.segments, func(c *checked) bool { return len(c.findings) > 0 }) {
 		var err error
-		if now, err = partition.ReadMeta(t.fs, t.dir); err != nil {
+		now, err = partition.ReadMeta(t.fs, t.dir)
+		if err != nil {
 			return err
 		}
 	}
@@ -272,7 +277,8 @@ func (t *TableReport) count(c *checked, later []*checked, start int64) {
 		if len(later) > 0 && f.Lost.To == Unknown {
 			f.Lost.To = later[0].sum.Base
 		}
-		if f.Lost.From = max(f.Lost.From, start); f.Lost.Empty() {
+		f.Lost.From = max(f.Lost.From, start)
+		if f.Lost.Empty() {
 			f.Lost = Range{}
 		}
 		t.Findings = append(t.Findings, f)

@@ -33,7 +33,8 @@ func (w *window) at(position, n int64) []byte {
 		want := int(min(max(n, windowBytes), w.size-position))
 		w.buf, w.from = slices.Grow(w.buf[:0], want)[:want], position
 		got, err := vfs.ReadUpTo(w.file, w.buf, position)
-		if w.buf, w.err = w.buf[:got], err; err == nil {
+		w.buf, w.err = w.buf[:got], err
+		if err == nil {
 			w.err = w.ctx.Err()
 		}
 	}
