@@ -42,7 +42,7 @@ func Dirtiest(logs ...*log.Log) (dirtiest *log.Log) {
 	return dirtiest
 }
 
-func assess(v partition.View) cleaner.Assessment {
+func assess(v partition.Extent) cleaner.Assessment {
 	return cleaner.Assess(v.Meta, v.End, time.Now().UnixMilli())
 }
 
@@ -54,13 +54,12 @@ func Clean(ctx context.Context, l *log.Log, opts Options) error {
 		return fmt.Errorf("%w: a limit in %+v is negative; leave it zero for the default", log.ErrInvalid, opts)
 	}
 	c := cleaner.New(vfs.System().Clock, cmp.Or(opts.Memory, cleaner.DefaultMemory), 1, opts.Rate)
-	return (*standalone.Log)(l).Upkeep(func(p *partition.Log, v partition.View) error {
+	return (*standalone.Log)(l).Upkeep(func(p *partition.Log, v partition.Extent) error {
 		end := assess(v).End
 		if end <= v.Start() {
 			return nil
 		}
-		// A failed sweep is tried again, and reported, when the upkeep ends.
-		_, err := c.Run(ctx, cleaner.Job{Log: p, End: end, Committed: func() { _ = p.Sweep() }})
+		_, err := c.Run(ctx, cleaner.Job{Log: p, End: end})
 		return err
 	})
 }

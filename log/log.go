@@ -71,7 +71,7 @@ func (l *Log) Append(records ...Record) (int64, error) {
 	v.Release()
 	b, err := encode(records, v.Settings.Codec())
 	if err == nil {
-		err = partition.CheckSize(&v.Settings, b.Size())
+		err = v.Settings.BatchLimit().Check(b.Size())
 	}
 	if err == nil {
 		_, err = l.partition().Append([]partition.Entry{{Batch: b}})
@@ -93,13 +93,13 @@ func encode(records []Record, codec batch.Codec) (batch.Batch, error) {
 		if r.Time.IsZero() {
 			r.Time = now
 		}
-		if r.Time.After(now.Add(batch.MaxLead)) || r.Time.Before(batch.EarliestTime) {
-			return nil, fmt.Errorf("%w: record %d is dated %v; give a time no more than an hour ahead", ErrInvalid, i, r.Time)
+		raw := batch.Record{Offset: int64(i), Time: batch.Millis(r.Time), Key: r.Key, Value: r.Value}
+		if err := batch.CheckTime(raw.Time, now.UnixMilli()); err != nil {
+			return nil, fmt.Errorf("record %d: %w", i, err)
 		}
-		raw := batch.Record{Offset: int64(i), Time: r.Time.UnixMilli(), Key: r.Key, Value: r.Value}
 		for _, h := range r.Headers {
-			if batch.Reserved(h.Key) {
-				return nil, fmt.Errorf("%w: header %.200q has a reserved prefix; use another", ErrInvalid, h.Key)
+			if err := batch.CheckHeaderKey(h.Key); err != nil {
+				return nil, fmt.Errorf("record %d: %w", i, err)
 			}
 			raw.Headers = raw.Headers.Add(h.Key, h.Value)
 		}
@@ -156,7 +156,7 @@ func (l *Log) Roll() error { return l.partition().Roll() }
 // Maintain syncs if flush.ms has passed, and deletes the segments that retention has expired. Call
 // it now and then, and at least as often as flush.ms.
 func (l *Log) Maintain() error {
-	return (*standalone.Log)(l).Upkeep(func(log *partition.Log, _ partition.View) error {
+	return (*standalone.Log)(l).Upkeep(func(log *partition.Log, _ partition.Extent) error {
 		if _, err := log.Flush(); err != nil {
 			return err
 		}
@@ -166,7 +166,7 @@ func (l *Log) Maintain() error {
 
 // TrimBefore expires every record below offset. One beyond the end is ErrInvalid.
 func (l *Log) TrimBefore(offset int64) error {
-	return (*standalone.Log)(l).Upkeep(func(log *partition.Log, _ partition.View) error { return log.Trim(offset) })
+	return (*standalone.Log)(l).Upkeep(func(log *partition.Log, _ partition.Extent) error { return log.Trim(offset) })
 }
 
 // Close waits for upkeep that is under way, syncs, and unlocks the directory. A second call is a no-op.

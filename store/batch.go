@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
@@ -14,9 +14,8 @@ import (
 type Batch struct {
 	data    []byte // each record's key, value and encoded headers
 	records []staged
-	expect  []table.Expectation
+	expect  []commit.Expectation
 	cursors []cursorMove
-	latest  time.Time // of the times given
 	err     error
 }
 
@@ -50,18 +49,10 @@ func (b *Batch) Add(r Record) {
 	}
 	var headers batch.Headers
 	for _, h := range r.Headers {
-		if batch.Reserved(h.Key) {
-			b.fail(fmt.Errorf("%w: header %.200q has the reserved prefix %q; use another", ErrInvalid, h.Key, batch.ReservedPrefix))
-		}
+		b.fail(batch.CheckHeaderKey(h.Key))
 		headers = headers.Add(h.Key, h.Value)
 	}
-	s := staged{deleted: r.Deleted, timed: !r.Time.IsZero(), time: r.Time.UnixMilli()}
-	if s.timed && r.Time.Before(batch.EarliestTime) {
-		b.fail(fmt.Errorf("%w: key %.200q is dated %v, too far in the past to store", ErrInvalid, r.Key, r.Time))
-	}
-	if r.Time.After(b.latest) {
-		b.latest = r.Time
-	}
+	s := staged{deleted: r.Deleted, timed: !r.Time.IsZero(), time: batch.Millis(r.Time)}
 	if r.Deleted {
 		r.Value = nil
 	}
@@ -69,7 +60,7 @@ func (b *Batch) Add(r Record) {
 }
 
 func (b *Batch) stage(key string, value, headers []byte, s staged) {
-	b.fail(checkKey(key))
+	b.fail(batch.CheckKey(key))
 	s.key, s.value, s.headers = len(key), len(value), len(headers)
 	b.data = append(append(append(b.data, key...), value...), headers...)
 	b.records = append(b.records, s)
@@ -84,8 +75,8 @@ func (b *Batch) fail(err error) {
 // Expect makes the write fail with ErrConflict unless Get would give this offset for key, which is
 // Absent if the key has no value.
 func (b *Batch) Expect(key string, offset int64) {
-	b.fail(checkKey(key))
-	b.expect = append(b.expect, table.Expectation{Key: key, Offset: offset})
+	b.fail(batch.CheckKey(key))
+	b.expect = append(b.expect, commit.Expectation{Key: key, Offset: offset})
 }
 
 // MoveCursor stores to under name, atomically with the batch; ErrConflict unless it stands at from.
@@ -124,22 +115,21 @@ func (b *Batch) encode(w *writer, now time.Time) error {
 	if b.err != nil {
 		return b.err
 	}
-	if b.latest.After(now.Add(batch.MaxLead)) {
-		return fmt.Errorf("%w: a record is dated %s, more than an hour in the future, which would block retention; check its time and the clock",
-			ErrInvalid, b.latest.UTC().Format(time.RFC3339))
-	}
 	w.Expect = append(w.Expect, b.expect...)
 	ms := now.UnixMilli()
 	for _, move := range b.cursors {
 		key := batch.CursorPrefix + move.name
-		w.Expect = append(w.Expect, table.Expectation{Key: key, ByValue: true, Value: move.from.stored()})
-		w.add(&batch.Record{Time: ms, Key: []byte(key), Value: move.to.stored()})
+		w.Expect = append(w.Expect, commit.Expectation{Key: key, ByValue: true, Value: move.from.engine().Stored()})
+		w.add(&batch.Record{Time: ms, Key: []byte(key), Value: move.to.engine().Stored()})
 	}
 	data := b.data
 	for i := range b.records {
 		s := &b.records[i]
 		r := batch.Record{Time: ms, Key: data[:s.key], Value: data[s.key:][:s.value], Headers: data[s.key+s.value:][:s.headers]}
 		if s.timed {
+			if err := batch.CheckTime(s.time, ms); err != nil {
+				return fmt.Errorf("key %.200q: %w", r.Key, err)
+			}
 			r.Time = s.time
 		}
 		if s.deleted {

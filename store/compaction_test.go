@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/test/simfs"
@@ -31,7 +32,7 @@ func (r *rig) duringCleaning(act func()) {
 		}
 		return simfs.Proceed
 	})
-	require.NoError(r.t, r.engine().Clean())
+	require.NoError(r.t, r.engine().Step(table.JobClean))
 	require.True(r.t, ran, "the cleaner wrote nothing")
 }
 
@@ -44,7 +45,7 @@ func TestCompactionKeepsRecordsThatHaveNoKey(t *testing.T) {
 	b.Add(&batch.Record{Time: r.now().UnixMilli(), Value: []byte("v")})
 	keyless, err := b.Finish()
 	require.NoError(t, err)
-	require.NoError(t, r.engine().Commit(background, &table.Write{Batch: keyless}))
+	require.NoError(t, r.engine().Write(background, &commit.Write{Batch: keyless}))
 	r.put("k", "new")
 	r.compact()
 	require.Equal(t, []int64{1, 2}, r.offsets())
@@ -140,7 +141,7 @@ func TestAnIdleTableMeetsItsErasureDeadlines(t *testing.T) {
 		r := newRig(t, store.Config{MaxCompactionLag: time.Minute, TombstoneRetention: time.Minute}, store.Options{})
 		r.putAt("secret-key", "first-value", r.now().Add(lead))
 		r.put("secret-key", "second-value")
-		require.NoError(t, r.engine().Snapshot(true))
+		require.NoError(t, r.engine().SaveIndex())
 		r.delete("secret-key")
 		r.put("other", "stays")
 		r.reopen()
@@ -174,7 +175,7 @@ func TestASegmentWithAHundredTimesMoreKeysThanTheMapIsCleaned(t *testing.T) {
 	r.compact()
 	require.Equal(t, want, r.offsets())
 	require.Equal(t, before, r.state())
-	require.Greater(t, r.engine().Last().Set.Meta.Generation, int64(100), "it took a swap for each round")
+	require.Greater(t, r.engine().States().Last().Set.Meta.Generation, int64(100), "it took a swap for each round")
 }
 
 func TestRetentionBesideTheCleanerBringsNothingBack(t *testing.T) {
@@ -188,7 +189,7 @@ func TestRetentionBesideTheCleanerBringsNothingBack(t *testing.T) {
 	r.roll()
 	r.duringCleaning(func() {
 		r.wait(31 * time.Minute)
-		require.NoError(t, r.engine().Retain())
+		require.NoError(t, r.engine().Step(table.JobRetain))
 	})
 	for range 2 {
 		require.EqualValues(t, 2, r.Stats().StartOffset)

@@ -124,7 +124,7 @@ func TestEraseHidesAtOnceAndLeavesTheFilesInTime(t *testing.T) {
 	} {
 		r := newRig(t, cfg, store.Options{})
 		r.put("k", "secret")
-		require.NoError(t, r.engine().Snapshot(true))
+		require.NoError(t, r.engine().SaveIndex())
 		r.write(func(b *store.Batch) { b.Put("k", []byte("secret")); b.Put("other", []byte("kept")) })
 		r.write(func(b *store.Batch) { b.Erase("k") })
 		for range 2 {

@@ -24,9 +24,9 @@ func TestLargeBatchesAreIndexedLikeSmallOnes(t *testing.T) {
 				r.process.Intercept(func(op simfs.Op) simfs.Fault {
 					if op.Kind == simfs.OpSync {
 						r.process.Intercept(nil)
-						before := r.engine().Last()
-						go func() { snapshotted <- r.engine().Snapshot(true) }()
-						soon(t, "the index is frozen", func() bool { return r.engine().Last() != before })
+						before := r.engine().States().Last()
+						go func() { snapshotted <- r.engine().SaveIndex() }()
+						soon(t, "the index is frozen", func() bool { return r.engine().States().Last() != before })
 					}
 					return simfs.Proceed
 				})

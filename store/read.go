@@ -5,14 +5,14 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 // Get returns the key's record. A miss is ErrNotFound with a Record whose Offset is Absent, ready
 // for Batch.Expect.
 func (t *Table) Get(key string) (r Record, err error) {
-	found, err := t.engine().Lookup(key, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
+	found, err := t.states().Get(key, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
 	if found && !batch.Reserved(key) {
 		return r, nil
 	}
@@ -23,7 +23,7 @@ func (t *Table) Get(key string) (r Record, err error) {
 func (t *Table) miss(key string, err error) (Record, error) {
 	// The key is judged last, because Kafka's clients can write one that Put would refuse.
 	if err == nil {
-		err = checkKey(key)
+		err = batch.CheckKey(key)
 	}
 	if err == nil {
 		err = &missingKey{t.engine().Name(), key}
@@ -42,20 +42,20 @@ func (e *missingKey) Unwrap() error { return ErrNotFound }
 
 // Scan gives the live keys that start with prefix, in byte order, all as of one offset.
 func (t *Table) Scan(prefix string) iter.Seq2[Record, error] {
-	return t.Range(prefix, table.PrefixEnd(prefix))
+	return t.Range(prefix, state.PrefixEnd(prefix))
 }
 
 // Range is Scan over [from, to), where "" leaves a side open.
 func (t *Table) Range(from, to string) iter.Seq2[Record, error] {
-	return t.pinned(func(s *table.State, yield func(Record, error) bool) error {
+	return t.pinned(func(s *state.State, yield func(Record, error) bool) error {
 		return t.scan(s.Scan(from, to, s.Now()), yield)
 	})
 }
 
 // pinned makes an iterator of a read that holds one state from its start to its end.
-func (t *Table) pinned(read func(*table.State, func(Record, error) bool) error) iter.Seq2[Record, error] {
+func (t *Table) pinned(read func(*state.State, func(Record, error) bool) error) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		s, err := t.engine().Pin()
+		s, err := t.states().Pin()
 		if err == nil {
 			defer s.Release()
 			err = read(s, yield)
@@ -66,7 +66,7 @@ func (t *Table) pinned(read func(*table.State, func(Record, error) bool) error) 
 	}
 }
 
-func (t *Table) scan(scanner *table.Scanner, yield func(Record, error) bool) error {
+func (t *Table) scan(scanner *state.Scanner, yield func(Record, error) bool) error {
 	var page []Record
 	var slab []byte
 	add := func(raw batch.Record) {
@@ -77,7 +77,7 @@ func (t *Table) scan(scanner *table.Scanner, yield func(Record, error) bool) err
 		page = page[:0]
 		more, err := scanner.Page(add)
 		for i := range page {
-			if err := t.engine().Closed(); err != nil {
+			if err := t.states().Closed(); err != nil {
 				return err
 			}
 			if !yield(page[i], nil) {
@@ -93,16 +93,16 @@ func (t *Table) scan(scanner *table.Scanner, yield func(Record, error) bool) err
 // History gives the key's records that the log still has, from offset from on, oldest first and
 // deletes included. It costs those records, and not the size of the log.
 func (t *Table) History(key string, from int64) iter.Seq2[Record, error] {
-	return t.pinned(func(s *table.State, yield func(Record, error) bool) error {
+	return t.pinned(func(s *state.State, yield func(Record, error) bool) error {
 		versions, err := s.Versions(key, from)
 		if err != nil {
 			return err
 		}
 		if len(versions) == 0 || batch.Reserved(key) {
-			return checkKey(key)
+			return batch.CheckKey(key)
 		}
 		for _, v := range versions {
-			if err := t.engine().Closed(); err != nil {
+			if err := t.states().Closed(); err != nil {
 				return err
 			}
 			var r Record
@@ -121,7 +121,7 @@ func (t *Table) Cursor(name string) (p Position, err error) {
 		return p, err
 	}
 	var text []byte
-	found, err := t.engine().Lookup(batch.CursorPrefix+name, func(raw batch.Record) { text = clone(raw.Value) })
+	found, err := t.states().Get(batch.CursorPrefix+name, func(raw batch.Record) { text = clone(raw.Value) })
 	if found {
 		err = p.UnmarshalText(text)
 	}

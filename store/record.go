@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"fmt"
 	"time"
 	"unsafe"
 
@@ -80,17 +79,4 @@ func clone(b []byte) []byte {
 	c := make([]byte, len(b))
 	copy(c, b)
 	return c
-}
-
-// checkKey returns an error unless key may be written.
-func checkKey[K string | []byte](key K) error {
-	switch {
-	case len(key) == 0:
-		return fmt.Errorf("%w: the key is empty; use 1 to %d bytes", ErrInvalid, batch.MaxKeyBytes)
-	case len(key) > batch.MaxKeyBytes:
-		return fmt.Errorf("%w: %w: a key of %d bytes; use at most %d", ErrInvalid, ErrTooLarge, len(key), batch.MaxKeyBytes)
-	case batch.Reserved(key):
-		return fmt.Errorf("%w: key %.200q has the reserved prefix %q; use another", ErrInvalid, string(key), batch.ReservedPrefix)
-	}
-	return nil
 }

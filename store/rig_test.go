@@ -43,7 +43,7 @@ func newRig(t *testing.T, cfg store.Config, opts store.Options) *rig {
 
 func (r *rig) open(cfg *store.Config) {
 	r.process = r.disk.Start()
-	m, err := manager.Open("/db", manager.Options{Limits: manager.Limits(r.opts), Env: r.process.Env(), Manual: true})
+	m, err := manager.Open("/db", manager.Options{StoreOptions: manager.StoreOptions(r.opts), Env: r.process.Env(), Manual: true})
 	require.NoError(r.t, err)
 	r.db = (*store.Store)(m)
 	r.Table, err = r.db.Table("t", cfg)
@@ -81,16 +81,15 @@ func (r *rig) write(fill func(*store.Batch)) int64 {
 }
 
 func (r *rig) roll() {
-	require.NoError(r.t, r.engine().Log().Roll())
-	r.engine().Republish()
+	require.NoError(r.t, r.engine().Roll())
 }
 
 // checkOnce runs what one background check would.
 func (r *rig) checkOnce() {
-	require.NoError(r.t, r.engine().Retain())
-	require.NoError(r.t, r.engine().Clean())
-	require.NoError(r.t, r.engine().Snapshot(false))
-	require.NoError(r.t, r.engine().Tidy())
+	require.NoError(r.t, r.engine().Step(table.JobRetain))
+	require.NoError(r.t, r.engine().Step(table.JobClean))
+	require.NoError(r.t, r.engine().Step(table.JobIndex))
+	require.NoError(r.t, r.engine().Step(table.JobSweep))
 }
 
 // bases returns the base offsets of the log files on the disk.

@@ -1,13 +1,16 @@
 package store_test
 
 import (
+	"errors"
 	"math"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/store"
@@ -21,14 +24,15 @@ func (r *rig) putSized(key string, size int) {
 	require.EqualValues(r.t, size, r.Stats().Bytes-before)
 }
 
-// putAtOffset appends at an offset of the test's choice, as only a replica does.
+// putAtOffset appends at an offset of the test's choice, as only a replica does, and so behind the store's back.
 func (r *rig) putAtOffset(key string, offset int64) {
-	var builder batch.Builder
-	builder.Reset(offset, batch.None)
-	builder.Add(&batch.Record{Offset: offset, Time: r.now().UnixMilli(), Key: []byte(key), Value: []byte(key)})
-	b, err := builder.Finish()
+	b, err := batch.Of(&batch.Record{Offset: offset, Time: r.now().UnixMilli(), Key: []byte(key), Value: []byte(key)})
+	require.NoError(r.t, errors.Join(err, r.db.Close()))
+	log, err := partition.Open("/db/t-0", partition.Options{Env: r.process.Env(), Logger: hclog.NewNullLogger()})
 	require.NoError(r.t, err)
-	require.NoError(r.t, r.engine().Replicate([]partition.Entry{{Batch: b}}, 0))
+	_, err = log.AppendAt([]partition.Entry{{Batch: b}}, 0)
+	require.NoError(r.t, errors.Join(err, log.Close()))
+	r.open(nil)
 }
 
 func TestRollsOneBytePastSegmentBytes(t *testing.T) {
@@ -242,7 +246,7 @@ func TestFlushSettingsSayWhatAPowerCutMayLose(t *testing.T) {
 	r.put("k", "")
 	for _, want := range []int64{0, 1} {
 		r.wait(time.Second / 2)
-		_, err := r.engine().Flush()
+		_, err := r.engine().TimedStep(table.JobFlush)
 		require.NoError(t, err)
 		require.Equal(t, want, survivors(r))
 	}

@@ -40,7 +40,7 @@ func Open(dir string, opts *Options) (*Store, error) {
 	if opts == nil {
 		opts = new(Options)
 	}
-	m, err := manager.Open(dir, manager.Options{Limits: manager.Limits(*opts)})
+	m, err := manager.Open(dir, manager.Options{StoreOptions: manager.StoreOptions(*opts)})
 	return (*Store)(m), err
 }
 

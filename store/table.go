@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/settings"
 )
@@ -12,6 +13,8 @@ import (
 type Table table.Table
 
 func (t *Table) engine() *table.Table { return (*table.Table)(t) }
+
+func (t *Table) states() *state.Machine { return t.engine().States() }
 
 // Compact does now what the background would do in time: roll, retention, cleaning, a snapshot.
 // It heeds MinCompactionLag and TombstoneRetention, and not MinDirtyRatio. When it returns, the
@@ -30,7 +33,7 @@ func (t *Table) Sync() error { return t.engine().Sync() }
 
 // Config returns the settings as they were last given, with zero wherever that meant the default.
 func (t *Table) Config() Config {
-	_ = t.engine().Refresh() // If a follower cannot look, the last settings seen are the answer.
+	_ = t.states().Refresh() // If a follower cannot look, the last settings seen are the answer.
 	given, _ := t.engine().Settings()
 	return Config(*given)
 }
@@ -59,8 +62,8 @@ type Stats struct {
 // Stats describes the table. If that fails, Err says why.
 func (t *Table) Stats() Stats {
 	engine := t.engine()
-	_ = engine.Refresh() // Err reports a failure.
-	s, err := engine.PinLast()
+	_ = t.states().Refresh() // The status reports a failure.
+	s, err := t.states().PinLast()
 	if err != nil {
 		return Stats{Err: err}
 	}
@@ -72,11 +75,9 @@ func (t *Table) Stats() Stats {
 	}
 	assessment, _ := engine.Assess()
 	stats.DirtyRatio = assessment.Ratio
-	stats.Subscribers, stats.SubscriberLag = engine.Subscribers(s.End)
-	if remote := engine.Remote(); remote != nil {
-		stats.ReplicaLag, _ = remote.Status()
-	}
-	stats.Keys, err = s.Keys()
-	stats.Err = errors.Join(engine.Err(), err)
+	stats.Subscribers, stats.SubscriberLag = engine.Subscribers().Count(s.End)
+	stats.Keys, err = t.states().CountKeys(s)
+	status := engine.Status()
+	stats.ReplicaLag, stats.Err = status.Lag, errors.Join(status.Err, err)
 	return stats
 }

@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"math"
 	"runtime"
 	"sync/atomic"
-	"time"
 
 	"github.com/foldlog/foldlog/internal/base/refs"
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/changes"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
@@ -18,14 +17,14 @@ import (
 // it needs on the disk, and with them what has been erased since, until Close.
 type View struct {
 	table    *Table
-	lens     table.Lens
+	asOf     state.AsOf
 	position Position
 	pin      *viewPin
 }
 
 // viewPin lets reads that are under way finish when their view is closed.
 type viewPin struct {
-	state  *table.State
+	state  *state.State
 	users  refs.Count
 	closed atomic.Bool
 }
@@ -35,68 +34,21 @@ type viewPin struct {
 // times were written. It is ErrGap where compaction may have removed what it needs, or retention
 // has passed it. The caller must Close it.
 func (t *Table) View(at Position) (*View, error) {
-	if err := t.engine().Reach(context.Background(), at.reach()); err != nil {
+	if err := t.engine().Reach(context.Background(), at.engine().Reach()); err != nil {
 		return nil, err
 	}
-	s, err := t.engine().Pin()
+	s, err := t.states().Pin()
 	if err != nil {
 		return nil, err
 	}
-	v := &View{table: t, lens: s.Now(), pin: &viewPin{state: s}}
-	if at.kind == byTime {
-		err = v.aimAtTime(s, at.at>>1)
-	} else {
-		err = v.aimAtOffset(s, at)
-	}
+	asOf, next, err := changes.ViewAt(s, at.engine())
 	if err != nil {
 		s.Release()
 		return nil, err
 	}
+	v := &View{table: t, asOf: asOf, position: Position(next), pin: &viewPin{state: s}}
 	runtime.AddCleanup(v, (*viewPin).close, v.pin) // A view that is forgotten must not hold files for ever.
 	return v, nil
-}
-
-func (v *View) aimAtOffset(s *table.State, at Position) error {
-	cleaning, floor := &s.Set.Meta.Cleaning, int64(0)
-	switch at.kind {
-	case oldest:
-		v.lens.End = s.Start()
-	case bareOffset, anchored, loading:
-		if err := v.table.checkPlace(at, s.Log()); err != nil {
-			return err
-		}
-		v.lens.End = at.at
-	}
-	if v.lens.End == s.Start() {
-		floor = cleaning.RemovedEnd // It holds no key whose delete it could miss.
-	} else if v.lens.End < min(cleaning.ShadowEnd, s.End) {
-		return v.table.gap(fmt.Sprintf("is compacted up to offset %d, so its state before offset %d is gone",
-			cleaning.ShadowEnd, v.lens.End))
-	}
-	v.position = anchor(s.Set.Meta.Lineage, anchored, v.lens.End, floor)
-	return nil
-}
-
-func (v *View) aimAtTime(s *table.State, ms int64) error {
-	when := time.UnixMilli(ms).UTC().Format(time.RFC3339Nano)
-	if c := &s.Set.Meta.Cleaning; c.ShadowEnd > s.Start() && ms < c.ShadowTime {
-		return v.table.gap("has been compacted since " + when + ", so its state of then is gone")
-	}
-	later, err := s.Log().OffsetAt(ms + 1)
-	if err != nil {
-		return err
-	}
-	if s.Start() > 0 && later < s.End {
-		first, err := s.Log().OffsetAt(math.MinInt64)
-		if err != nil {
-			return err
-		}
-		if first == later {
-			return v.table.gap("starts after " + when + ", since retention or a trim has passed that time")
-		}
-	}
-	v.lens.Time, v.position = ms, anchor(s.Set.Meta.Lineage, anchored, later, 0)
-	return nil
 }
 
 // Position is where to subscribe from to miss nothing that the view lacks.
@@ -108,7 +60,7 @@ func (v *View) Get(key string) (r Record, err error) {
 		return Record{Offset: Absent}, err
 	}
 	defer v.pin.leave()
-	found, err := v.pin.state.Get(key, v.lens, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
+	found, err := v.pin.state.Get(key, v.asOf, func(raw batch.Record) { r.loadKeyed(&raw, key, clone(raw.Value)) })
 	if found && !batch.Reserved(key) {
 		return r, nil
 	}
@@ -117,7 +69,7 @@ func (v *View) Get(key string) (r Record, err error) {
 
 // Scan is Table.Scan as of the view.
 func (v *View) Scan(prefix string) iter.Seq2[Record, error] {
-	return v.Range(prefix, table.PrefixEnd(prefix))
+	return v.Range(prefix, state.PrefixEnd(prefix))
 }
 
 // Range is Table.Range as of the view.
@@ -126,7 +78,7 @@ func (v *View) Range(from, to string) iter.Seq2[Record, error] {
 		err := v.enter()
 		if err == nil {
 			defer v.pin.leave()
-			err = v.table.scan(v.pin.state.Scan(from, to, v.lens), yield)
+			err = v.table.scan(v.pin.state.Scan(from, to, v.asOf), yield)
 		}
 		if err != nil {
 			yield(Record{Offset: Absent}, err)
@@ -142,7 +94,7 @@ func (v *View) Close() error {
 
 func (v *View) enter() error {
 	defer runtime.KeepAlive(v)
-	if err := v.table.engine().Closed(); err != nil {
+	if err := v.table.states().Closed(); err != nil {
 		return err
 	}
 	if v.pin.closed.Load() || !v.pin.users.TryAcquire() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
@@ -27,10 +28,10 @@ func (t *Table) Delete(ctx context.Context, key string) (int64, error) {
 }
 
 func (t *Table) writeOne(ctx context.Context, key string, value []byte) (int64, error) {
-	if err := checkKey(key); err != nil {
+	if err := batch.CheckKey(key); err != nil {
 		return Absent, err
 	}
-	t.engine().Prefetch(key)
+	t.states().Prefetch(key)
 	w := t.newWriter()
 	defer w.free()
 	w.add(&batch.Record{Time: t.engine().Env().Clock.Now().UnixMilli(), Key: []byte(key), Value: value})
@@ -58,7 +59,7 @@ func (t *Table) Write(ctx context.Context, b *Batch) (int64, error) {
 // Update is read-modify-write with no lost update: it writes what fn returns, provided that the key
 // has not changed meanwhile, and otherwise runs fn again. An error from fn cancels the write.
 func (t *Table) Update(ctx context.Context, key string, fn func(old []byte, found bool) ([]byte, error)) (int64, error) {
-	if err := errors.Join(checkKey(key), t.engine().Writable()); err != nil {
+	if err := errors.Join(batch.CheckKey(key), t.engine().Writable()); err != nil {
 		return Absent, err
 	}
 	var b Batch
@@ -83,7 +84,7 @@ func (t *Table) Update(ctx context.Context, key string, fn func(old []byte, foun
 
 // A writer encodes and compresses one write in its caller's goroutine, before it queues.
 type writer struct {
-	table.Write
+	commit.Write
 	builder batch.Builder
 }
 
@@ -119,7 +120,7 @@ func (w *writer) commit(ctx context.Context, t *table.Table) (_ int64, err error
 			return Absent, err
 		}
 	}
-	if err := t.Commit(ctx, &w.Write); err != nil {
+	if err := t.Write(ctx, &w.Write); err != nil {
 		return Absent, err
 	}
 	return w.Last, nil

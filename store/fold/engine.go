@@ -5,7 +5,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -16,19 +16,19 @@ type extent struct {
 	start      int64 // from here on, no record was lost to retention or compaction
 	end        int64
 	removedEnd int64 // one above the highest tombstone that has expired
-	lineage    partition.Lineage
+	lineage    logmeta.Lineage
 }
 
 func extentOf(t *store.Table) (extent, error) {
-	state, err := (*table.Table)(t).Pin()
+	state, err := (*table.Table)(t).States().Pin()
 	if err != nil {
 		return extent{}, err
 	}
 	defer state.Release()
 	meta := state.Set.Meta
 	return extent{
-		start: max(meta.Start, meta.Cleaning.ShadowEnd), end: state.End,
-		removedEnd: meta.Cleaning.RemovedEnd, lineage: meta.Lineage,
+		start: max(meta.Start, meta.Cleaning.ExactFrom()), end: state.End,
+		removedEnd: meta.Cleaning.DeleteFloor(), lineage: meta.Lineage,
 	}, nil
 }
 
@@ -43,7 +43,7 @@ const maxPlainBytes = batch.MaxPlainBytes
 // batchLimit returns the bytes that t takes in one write.
 func batchLimit(t *store.Table) int64 {
 	_, full := (*table.Table)(t).Settings()
-	return min(full.MaxBatchBytes, full.SegmentBytes)
+	return full.BatchLimit().Bytes
 }
 
 // now reads t's clock, so that a simulated run can be replayed.

@@ -10,9 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/fold"
 )
@@ -20,47 +23,52 @@ import (
 // fakeTopic stands in for a Kafka partition: the first write claims it, and a commit marker takes an
 // offset after each.
 type fakeTopic struct {
-	replica *table.Table
+	feed    *table.Feed
 	claimed atomic.Bool
 }
 
-func (f *fakeTopic) Prepare(context.Context) error {
+func (f *fakeTopic) Start(feed *table.Feed) error {
+	f.feed = feed
+	return nil
+}
+
+func (f *fakeTopic) Prepare() error {
 	f.claimed.Store(true)
 	return nil
 }
 
-func (f *fakeTopic) Append(_ context.Context, accepted, _ []*table.Write) (int, error) {
+func (f *fakeTopic) Append(accepted, _ []*commit.Write) (int, error) {
 	for n, w := range accepted {
-		w.Batch.Place(f.replica.Last().End)
+		w.Batch.SetBaseOffset(f.feed.End())
 		w.Last = w.Batch.LastOffset()
-		if err := f.replica.Replicate([]partition.Entry{{Batch: w.Batch}}, w.Last+2); err != nil {
+		if err := f.feed.Append([]partition.Entry{{Batch: w.Batch}}, w.Last+2); err != nil {
 			return n, err
 		}
 	}
 	return len(accepted), nil
 }
 
-func (*fakeTopic) Admit(context.Context, *table.Write) error { return nil }
-func (*fakeTopic) Fit(group []*table.Write) int              { return len(group) }
-func (*fakeTopic) CatchUp(context.Context) error             { return nil }
-func (f *fakeTopic) Claimed() bool                           { return f.claimed.Load() }
-func (*fakeTopic) Configure(settings.Settings) error         { return errors.ErrUnsupported }
-func (*fakeTopic) TrimBefore(context.Context, int64) error   { return errors.ErrUnsupported }
-func (*fakeTopic) Status() (int64, error)                    { return 0, nil }
-func (*fakeTopic) Close()                                    {}
+func (*fakeTopic) Admit(context.Context, *commit.Write) error { return nil }
+func (*fakeTopic) Claim(context.Context) error                { return errors.ErrUnsupported }
+func (*fakeTopic) Fit(group []*commit.Write) int              { return len(group) }
+func (*fakeTopic) CatchUp(context.Context) error              { return nil }
+func (f *fakeTopic) Claimed() bool                            { return f.claimed.Load() }
+func (*fakeTopic) Configure(settings.Settings) error          { return errors.ErrUnsupported }
+func (*fakeTopic) TrimBefore(context.Context, int64) error    { return errors.ErrUnsupported }
+func (*fakeTopic) Status() (int64, error)                     { return 0, nil }
+func (*fakeTopic) Close()                                     {}
 
 func newRemoteTable(t *testing.T, cfg store.Config) *store.Table {
 	dir, env, topic := t.TempDir(), vfs.System(), new(fakeTopic)
-	meta := partition.NewMeta(env, settings.Settings(cfg))
+	meta := logmeta.New(env, settings.Settings(cfg))
 	meta.Gaps = true
 	require.NoError(t, partition.Create(env, dir, meta))
-	replica, err := table.Open(dir, table.Options{
-		Name: "remote-0", Env: env, Logger: hclog.NewNullLogger(), Cache: new(partition.Cache), Remote: topic,
-		WithRoom: func(change func() error) error { return change() }, Wake: func(table.Job) {},
+	replica, err := table.OpenReplica(dir, topic, table.Options{
+		Name: "remote-0", Env: env, Logger: hclog.NewNullLogger(), Cache: new(partition.Cache),
+		Reserve: storedir.NewReserve(env.FS, dir), Wake: func(table.Job) {},
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, replica.Close()) })
-	topic.replica = replica
 	return (*store.Table)(replica)
 }
 

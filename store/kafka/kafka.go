@@ -53,7 +53,7 @@ type Options struct {
 func Open(ctx context.Context, dir string, opts Options) (*store.Store, error) {
 	m, err := cluster.Open(ctx, dir, cluster.Options{
 		Brokers: opts.Brokers, Client: opts.Client, Partitions: opts.Partitions, ReplicationFactor: opts.ReplicationFactor,
-		Timeout: opts.Timeout, WriterPrefix: opts.WriterPrefix, Store: manager.Limits(opts.Store),
+		Timeout: opts.Timeout, WriterPrefix: opts.WriterPrefix, Store: manager.StoreOptions(opts.Store),
 	})
 	return (*store.Store)(m), err
 }
@@ -62,19 +62,13 @@ func Open(ctx context.Context, dir string, opts Options) (*store.Store, error) {
 // it returns, reads see all that any earlier writer committed. On an embedded table, whose store
 // has one writer already, it only reports whether this is it.
 func Claim(ctx context.Context, t *store.Table) error {
-	if replica, ok := (*table.Table)(t).Remote().(*cluster.Replica); ok {
-		return replica.Claim(ctx)
-	}
-	return (*table.Table)(t).Writable()
+	return (*table.Table)(t).Claim(ctx)
 }
 
 // CatchUp returns once reads see all that was committed before the call. It waits for transactions
 // that are open then to end. An embedded table has always caught up.
 func CatchUp(ctx context.Context, t *store.Table) error {
-	if remote := (*table.Table)(t).Remote(); remote != nil {
-		return remote.CatchUp(ctx)
-	}
-	return (*table.Table)(t).Closed()
+	return (*table.Table)(t).CatchUp(ctx)
 }
 
 // PartitionOf places a key as Kafka's Java producer does. With fewer than two partitions it is 0.

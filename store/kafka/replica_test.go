@@ -4,12 +4,15 @@ package kafka_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/partition"
@@ -174,7 +178,7 @@ func TestKafkaPositionsHoldOnAReplicaThatNeverSawTheirEpoch(t *testing.T) {
 	awaitCleaning(t, writer, name, "k=1")
 
 	fresh := onEmptyReplica(t, name, nil)
-	lineage := func(of *store.Table) any { return (*table.Table)(of).Last().Set.Meta.Lineage }
+	lineage := func(of *store.Table) any { return (*table.Table)(of).States().Last().Set.Meta.Lineage }
 	assert.Equal(t, lineage(writer), lineage(fresh))
 
 	_, end := readToEnd(t, writer, "", store.Oldest())
@@ -218,16 +222,18 @@ func TestKafkaReplicaThatDivergedIsRebuilt(t *testing.T) {
 	name, wire := newName(t), new(cable)
 	writer := onEmptyReplica(t, name, nil)
 	put(t, writer, "shared", "")
-	reader := openTable(t, openIn(t, t.TempDir(), kafka.Options{Client: wire.option()}), name, nil)
-	wire.pull(true)
-	eventually(t, func() bool { return reader.Stats().Err != nil })
-	end := reader.Stats().EndOffset
-	var lost batch.Builder
-	lost.Reset(end, batch.None)
-	lost.Add(&batch.Record{Offset: end, Key: []byte("lost"), Value: []byte{}})
-	b, err := lost.Finish()
+	dir := t.TempDir()
+	first := openIn(t, dir, kafka.Options{})
+	end := openTable(t, first, name, nil).Stats().EndOffset
+	require.NoError(t, first.Close())
+	lost, err := batch.Of(&batch.Record{Offset: end, Key: []byte("lost"), Value: []byte{}})
 	require.NoError(t, err)
-	require.NoError(t, (*table.Table)(reader).Replicate([]partition.Entry{{Batch: b}}, end+1))
+	log, err := partition.Open(filepath.Join(dir, name+"-0"), partition.Options{Env: vfs.System(), Logger: hclog.NewNullLogger(), Replica: true})
+	require.NoError(t, err)
+	_, err = log.AppendAt([]partition.Entry{{Batch: lost}}, end+1)
+	require.NoError(t, errors.Join(err, log.Close()))
+	wire.pull(true)
+	reader := openTable(t, openIn(t, dir, kafka.Options{Client: wire.option()}), name, nil)
 	_, past := readToEnd(t, reader, "", store.Oldest())
 
 	moveLeader(t, name)

@@ -61,7 +61,7 @@ func (c collector) collectTable(metrics chan<- prometheus.Metric, key manifest.K
 	}
 	metrics <- prometheus.MustNewConstMetric(failing, prometheus.GaugeValue, oneIf(r.stats.Err != nil), labels...)
 	metrics <- syncHistogram(&r.counters, labels)
-	if t.Remote() != nil {
+	if t.Status().Replica {
 		metrics <- prometheus.MustNewConstMetric(replicaLag, prometheus.GaugeValue, float64(r.stats.ReplicaLag), labels...)
 	}
 	for _, s := range allSeries {

@@ -14,6 +14,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
 // Result says what a backup holds.
@@ -34,7 +35,7 @@ func Run(ctx context.Context, m *manager.Manager, dir string, progress func(done
 	if err != nil {
 		return Result{}, err
 	}
-	b := &backup{env: m.Options().Env, dir: dir, fromBroker: m.IsBroker(), progress: progress}
+	b := &backup{env: m.Options().Env, dir: dir, fromBroker: m.Kind() == manager.Broker, progress: progress}
 	if err := errors.Join(ctx.Err(), b.checkEmpty()); err != nil {
 		return Result{}, err
 	}
@@ -127,7 +128,7 @@ func (b *backup) claim() (io.Closer, error) {
 	if err := errors.Join(created.Close(), fsys.SyncDir(b.dir)); err != nil {
 		return nil, err
 	}
-	lock, err := manager.Lock(b.env, b.dir)
+	lock, err := storedir.Lock(b.env, b.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -183,7 +184,7 @@ func (b *backup) discard(mf *manifest.Manifest, lock io.Closer) {
 		err = errors.Join(err, vfs.RemoveDir(fsys, entry.Dir(b.dir)))
 	}
 	err = errors.Join(err, lock.Close())
-	for _, name := range []string{manager.LockFile, manager.OwnerFile, manifest.File + vfs.TempSuffix} {
+	for _, name := range []string{storedir.LockFile, storedir.OwnerFile, manifest.File + vfs.TempSuffix} {
 		err = errors.Join(err, vfs.Discard(fsys, filepath.Join(b.dir, name)))
 	}
 	if err == nil && fsys.SyncDir(b.dir) == nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/backup"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -22,12 +23,12 @@ import (
 	"github.com/foldlog/foldlog/store"
 )
 
-func open(p *simfs.Process, dir string, limits manager.Limits) (*store.Store, error) {
-	m, err := manager.Open(dir, manager.Options{Limits: limits, Env: p.Env(), Manual: true})
+func open(p *simfs.Process, dir string, limits manager.StoreOptions) (*store.Store, error) {
+	m, err := manager.Open(dir, manager.Options{StoreOptions: limits, Env: p.Env(), Manual: true})
 	return (*store.Store)(m), err
 }
 
-func mustOpen(t *testing.T, p *simfs.Process, dir string, limits manager.Limits) *store.Store {
+func mustOpen(t *testing.T, p *simfs.Process, dir string, limits manager.StoreOptions) *store.Store {
 	s, err := open(p, dir, limits)
 	require.NoError(t, err)
 	return s
@@ -52,7 +53,7 @@ func write(t *testing.T, tb *store.Table, fill func(*store.Batch)) {
 // newSource returns an open store of a compacted table, a trimmed stream on a second disk, and an
 // empty table.
 func newSource(t *testing.T, p *simfs.Process) *store.Store {
-	s := mustOpen(t, p, "/store", manager.Limits{ExtraDirs: []string{"/extra"}})
+	s := mustOpen(t, p, "/store", manager.StoreOptions{ExtraDirs: []string{"/extra"}})
 	state := mustTable(t, s, "state", &store.Config{SegmentBytes: 1024, IndexInterval: 200, TombstoneRetention: time.Millisecond})
 	events := mustTable(t, s, "events", &store.Config{SegmentBytes: 1024, KeepHistory: true, Compression: "snappy"})
 	mustTable(t, s, "empty", small)
@@ -107,7 +108,7 @@ func TestTheCopyIsTheSameStoreInOneDirectory(t *testing.T) {
 		s := newSource(t, disk.Start())
 		want := contents(t, s)
 		if readOnly {
-			s = mustOpen(t, disk.Start(), "/store", manager.Limits{ReadOnly: true})
+			s = mustOpen(t, disk.Start(), "/store", manager.StoreOptions{ReadOnly: true})
 		}
 		var done, total int64
 		_, err := backup.Run(t.Context(), (*manager.Manager)(s), "/backups/copy", func(d, n int64) { done, total = d, n })
@@ -123,7 +124,7 @@ func TestTheCopyIsTheSameStoreInOneDirectory(t *testing.T) {
 			}
 		}
 		requireSound(t, alone.Env(), "/backups/copy")
-		require.Equal(t, want, contents(t, mustOpen(t, alone, "/backups/copy", manager.Limits{})))
+		require.Equal(t, want, contents(t, mustOpen(t, alone, "/backups/copy", manager.StoreOptions{})))
 	}
 }
 
@@ -139,7 +140,7 @@ func TestTheCopyKnowsWhatWasRemovedAndWhatIsStillToErase(t *testing.T) {
 	write(t, events, func(b *store.Batch) { b.Erase("person") })
 	require.NoError(t, s.Backup(t.Context(), "/copy"))
 
-	restored := mustOpen(t, disk.Start(), "/copy", manager.Limits{})
+	restored := mustOpen(t, disk.Start(), "/copy", manager.StoreOptions{})
 	for _, err := range mustTable(t, restored, "state", nil).Subscribe(t.Context(), "", store.AtOffset(1)) {
 		require.ErrorIs(t, err, store.ErrGap)
 	}
@@ -158,29 +159,29 @@ func TestAProducersRetryIsStillADuplicateInTheCopy(t *testing.T) {
 		b, err := w.Finish()
 		require.NoError(t, err)
 		b.Rebrand(batch.Producer{ID: 7}, false)
-		sent := &table.Write{Batch: b}
-		require.NoError(t, (*table.Table)(mustTable(t, s, "t", small)).Commit(t.Context(), sent))
+		sent := &commit.Write{Batch: b}
+		require.NoError(t, (*table.Table)(mustTable(t, s, "t", small)).Write(t.Context(), sent))
 		return sent.Last
 	}
-	s := mustOpen(t, disk.Start(), "/store", manager.Limits{})
+	s := mustOpen(t, disk.Start(), "/store", manager.StoreOptions{})
 	first := send(s)
 	require.NoError(t, s.Backup(t.Context(), "/in-the-log"))
 	require.NoError(t, mustTable(t, s, "t", small).TrimBefore(t.Context(), 1))
 	require.NoError(t, s.Backup(t.Context(), "/in-the-metadata"))
 	for _, dir := range []string{"/in-the-log", "/in-the-metadata"} {
-		require.Equal(t, first, send(mustOpen(t, disk.Start(), dir, manager.Limits{})))
+		require.Equal(t, first, send(mustOpen(t, disk.Start(), dir, manager.StoreOptions{})))
 	}
 }
 
 // requireWholeOrRefused allows a directory without files, in which nothing shows that a backup began.
 func requireWholeOrRefused(t *testing.T, disk *simfs.Disk, want []string) (whole bool) {
-	s, err := open(disk.Start(), "/copy", manager.Limits{ReadOnly: true})
+	s, err := open(disk.Start(), "/copy", manager.StoreOptions{ReadOnly: true})
 	if err == nil {
 		require.Equal(t, want, contents(t, s))
 		return true
 	}
 	if names, _ := disk.Start().List("/copy"); len(names) > 0 {
-		_, err = open(disk.Start(), "/copy", manager.Limits{})
+		_, err = open(disk.Start(), "/copy", manager.StoreOptions{})
 		require.ErrorIs(t, err, store.ErrCorrupt, "%v", names)
 	}
 	return false
@@ -212,7 +213,7 @@ func TestAFailedBackupSaysSoAndHoldsNothing(t *testing.T) {
 	for failing, calls := 1, 0; failing <= calls+1; failing++ { // until a run meets no failure
 		disk := source.Clone(uint64(failing))
 		p := disk.Start()
-		s := mustOpen(t, p, "/store", manager.Limits{ReadOnly: true})
+		s := mustOpen(t, p, "/store", manager.StoreOptions{ReadOnly: true})
 		calls = 0
 		p.Intercept(func(simfs.Op) simfs.Fault {
 			if calls++; calls == failing {
@@ -261,7 +262,7 @@ func TestAFollowerFindsOneInstantWheneverTheWriterMoves(t *testing.T) {
 	names := []string{"c", "a", "b"}
 	for turn, calls := 1, 1; turn <= calls; turn++ {
 		disk := simfs.New(1)
-		writer := mustOpen(t, disk.Start(), "/store", manager.Limits{})
+		writer := mustOpen(t, disk.Start(), "/store", manager.StoreOptions{})
 		written := 0
 		step := func() {
 			tb := mustTable(t, writer, names[written%len(names)], small)
@@ -271,7 +272,7 @@ func TestAFollowerFindsOneInstantWheneverTheWriterMoves(t *testing.T) {
 		step()
 		step()
 		p := disk.Start()
-		follower := mustOpen(t, p, "/store", manager.Limits{ReadOnly: true})
+		follower := mustOpen(t, p, "/store", manager.StoreOptions{ReadOnly: true})
 		calls = 0
 		p.Intercept(func(op simfs.Op) simfs.Fault {
 			if strings.Contains(op.Path, "copy") {
@@ -284,7 +285,7 @@ func TestAFollowerFindsOneInstantWheneverTheWriterMoves(t *testing.T) {
 			return simfs.Proceed
 		})
 		require.NoError(t, follower.Backup(t.Context(), "/copy"))
-		restored, total := mustOpen(t, disk.Start(), "/copy", manager.Limits{}), 0
+		restored, total := mustOpen(t, disk.Start(), "/copy", manager.StoreOptions{}), 0
 		var ends []int
 		for _, name := range names {
 			end := int(mustTable(t, restored, name, nil).Stats().EndOffset)
@@ -297,12 +298,12 @@ func TestAFollowerFindsOneInstantWheneverTheWriterMoves(t *testing.T) {
 func TestAFollowerCopiesOneTableThatNeverRestsButNotTwo(t *testing.T) {
 	for busy, want := range map[string]error{"a": nil, "a b": store.ErrConflict} {
 		disk := simfs.New(1)
-		writer := mustOpen(t, disk.Start(), "/store", manager.Limits{})
+		writer := mustOpen(t, disk.Start(), "/store", manager.StoreOptions{})
 		for _, name := range []string{"a", "b", "c"} {
 			write(t, mustTable(t, writer, name, small), func(b *store.Batch) { b.Put("k", nil) })
 		}
 		p := disk.Start()
-		follower := mustOpen(t, p, "/store", manager.Limits{ReadOnly: true})
+		follower := mustOpen(t, p, "/store", manager.StoreOptions{ReadOnly: true})
 		p.Intercept(func(simfs.Op) simfs.Fault {
 			for name := range strings.FieldsSeq(busy) {
 				write(t, mustTable(t, writer, name, small), func(b *store.Batch) { b.Put("k", nil) })
@@ -317,10 +318,10 @@ func TestAFollowerCopiesOneTableThatNeverRestsButNotTwo(t *testing.T) {
 func TestAFollowersCopyKeepsACursorThatATrimCarriesOver(t *testing.T) {
 	for turn, calls := 1, 1; turn <= calls; turn++ {
 		disk := simfs.New(1)
-		tb := mustTable(t, mustOpen(t, disk.Start(), "/store", manager.Limits{}), "t", small)
+		tb := mustTable(t, mustOpen(t, disk.Start(), "/store", manager.StoreOptions{}), "t", small)
 		write(t, tb, func(b *store.Batch) { b.MoveCursor("c", store.Oldest(), store.AtOffset(9)); b.Put("k", nil) })
 		p := disk.Start()
-		follower := mustOpen(t, p, "/store", manager.Limits{ReadOnly: true})
+		follower := mustOpen(t, p, "/store", manager.StoreOptions{ReadOnly: true})
 		mustTable(t, follower, "t", nil)
 		require.NoError(t, tb.Configure(store.Config{SegmentBytes: 8 << 10})) // so that the follower must look again
 		calls = 0
@@ -331,7 +332,7 @@ func TestAFollowersCopyKeepsACursorThatATrimCarriesOver(t *testing.T) {
 			return simfs.Proceed
 		})
 		require.NoError(t, follower.Backup(t.Context(), "/copy"))
-		cursor, err := mustTable(t, mustOpen(t, disk.Start(), "/copy", manager.Limits{}), "t", nil).Cursor("c")
+		cursor, err := mustTable(t, mustOpen(t, disk.Start(), "/copy", manager.StoreOptions{}), "t", nil).Cursor("c")
 		require.NoError(t, err)
 		require.Equal(t, store.AtOffset(9), cursor, "turn %d", turn)
 	}

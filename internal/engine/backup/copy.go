@@ -9,6 +9,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -18,14 +19,14 @@ import (
 type logCopy struct {
 	*backup
 	dir  string
-	meta *partition.Meta
+	meta *logmeta.Meta
 
 	from *segment.Segment // what out is a copy of
 	out  *segment.Writer
 }
 
-func (b *backup) copyLog(ctx context.Context, log partition.View, dir string) error {
-	if log.Meta.Replica.Fill != partition.Whole {
+func (b *backup) copyLog(ctx context.Context, log partition.Extent, dir string) error {
+	if log.Meta.Replica.Fill != logmeta.Complete {
 		return fmt.Errorf("%w: the replica in %s is catching up, and holds no state that its topic had; try again later", errs.ErrConflict, log.Dir)
 	}
 	c := &logCopy{backup: b, dir: dir, meta: b.metaFor(log)}
@@ -53,13 +54,13 @@ func (b *backup) copyLog(ctx context.Context, log partition.View, dir string) er
 }
 
 // metaFor returns the copy's metadata, without its segments.
-func (b *backup) metaFor(log partition.View) *partition.Meta {
+func (b *backup) metaFor(log partition.Extent) *logmeta.Meta {
 	meta := log.Meta.Clone()
-	meta.Instance, meta.Version, meta.Generation = b.env.NewID(), 0, 0
+	meta.CopyID, meta.Version, meta.Generation = b.env.NewID(), 0, 0
 	meta.Closed, meta.Active, meta.Gaps = nil, log.End, false
-	meta.Replica = partition.Replica{} // The copy is a store of its own.
+	meta.Replica = logmeta.Replica{} // The copy is a store of its own.
 	// The copy's next epoch begins at its end, and none may begin after that one.
-	later := slices.DeleteFunc(meta.Lineage[1:], func(e partition.Epoch) bool { return e.First > log.End })
+	later := slices.DeleteFunc(meta.Lineage[1:], func(e logmeta.Epoch) bool { return e.First > log.End })
 	meta.Lineage = meta.Lineage[:1+len(later)]
 	meta.ForgetProduced(log.End, meta.ProducersEnd)
 	meta.ProducersEnd = min(meta.ProducersEnd, log.End)
@@ -74,7 +75,7 @@ func (c *logCopy) copyRun(r *partition.Reader) error {
 	run, from := r.Run()
 	for r.NextBatch() {
 		b := r.Batch
-		b.Place(b.BaseOffset())
+		b.SetBaseOffset(b.BaseOffset())
 		if b.Transactional() || c.fromBroker {
 			// The markers stay behind, and so does the cluster that gave out the producer's id.
 			b.Rebrand(batch.NoProducer, false)

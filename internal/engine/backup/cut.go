@@ -9,6 +9,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 )
@@ -20,7 +21,7 @@ const patience = time.Minute
 type pin struct {
 	entry manifest.Entry
 	table *table.Table
-	state *table.State
+	state *state.State
 }
 
 func (p *pin) release() {
@@ -49,12 +50,12 @@ func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
 		c, err := openAll(ctx, m, entries)
 		switch {
 		case err != nil:
-		case m.IsBroker(): // Kafka orders nothing across partitions, and a busy broker never rests.
+		case m.Kind() == manager.Broker: // Kafka orders nothing across partitions, and a busy broker never rests.
 			err = c.renew()
-		case slices.ContainsFunc(c, follows):
+		case m.Kind() == manager.Followed:
 			err = c.settle(mayGoOn)
 		default:
-			err = c.pause()
+			err = c.pinTogether()
 		}
 		after, listErr := m.Entries()
 		if listErr == nil && err == nil && slices.Equal(entries, after) {
@@ -74,11 +75,9 @@ func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
 	}
 }
 
-func follows(p *pin) bool { return p.table.Log() == nil }
-
 // listAll lists the store's tables. A replica first fetches the topics that it does not yet follow.
 func listAll(ctx context.Context, m *manager.Manager) ([]manifest.Entry, error) {
-	if m.Options().Cluster == nil {
+	if m.Kind() != manager.Replica {
 		return m.Entries()
 	}
 	keys, err := m.Keys()
@@ -124,19 +123,17 @@ func openAll(ctx context.Context, m *manager.Manager, entries []manifest.Entry) 
 	return c, nil
 }
 
-// pause pins the tables of this process while none can publish a write. Every backup pauses them
-// in the same order, so two cannot wait for each other.
-func (c cut) pause() (err error) {
-	for _, p := range c {
-		defer p.table.Pause()()
+// pinTogether pins the tables of this process while none can publish a write.
+func (c cut) pinTogether() error {
+	machines := make([]*state.Machine, len(c))
+	for i, p := range c {
+		machines[i] = p.table.States()
 	}
-	for _, p := range c {
-		p.state, err = p.table.PinLast()
-		if err != nil {
-			return err
-		}
+	states, err := state.PinTogether(machines) // Every cut has its tables in the order of their names.
+	for i, s := range states {
+		c[i].state = s
 	}
-	return nil
+	return err
 }
 
 // settle pins tables that another process writes, and that cannot be paused. The instant is that of
@@ -174,7 +171,7 @@ func (c cut) renew() error {
 
 // renew pins the latest state, and reports whether its records differ from the last one's.
 func (p *pin) renew() (moved bool, err error) {
-	next, err := p.table.Pin()
+	next, err := p.table.States().Pin()
 	if err != nil {
 		return false, err
 	}

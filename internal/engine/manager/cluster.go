@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -8,7 +9,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
 
 // Cluster is where a store's tables really are, when its directory holds only their replicas. It
@@ -23,111 +24,82 @@ type Cluster interface {
 	Partitions(name string) (int, error)
 	// Describe makes meta that of an empty replica. If the topic is missing, it creates it with
 	// meta's settings, or unless create returns ErrNotFound.
-	Describe(key manifest.Key, meta *partition.Meta, create bool) error
-	// Replica returns what is to feed a table.
-	Replica(key manifest.Key) Replica
+	Describe(key manifest.Key, meta *logmeta.Meta, create bool) error
+	// Remote returns what is to feed a table.
+	Remote(key manifest.Key) table.Remote
 	// Drop deletes a topic. held describes its replica, and is zero if there is none.
-	Drop(name string, held partition.Replica) error
-	// Close ends the calls under way, here and in Replica.Start. Started replicas go on.
+	Drop(name string, held logmeta.Replica) error
+	// Close ends the calls under way, here and in Remote.Start. Started replicas go on.
 	Close()
 }
 
-// Replica keeps a table level with its partition.
-type Replica interface {
-	table.Remote
-	// Start returns once t, whose Remote it is, can be read.
-	Start(t *table.Table) error
+// replicas is the backend of a store whose tables are topics. Its directory is a local store of their copies.
+type replicas struct {
+	*local
+	cluster Cluster
 }
 
-// clusterFor returns the id that the manifest, which may be nil, must have in this store. It
-// refuses to write to a replica as if it were a store, and the reverse.
-func (m *Manager) clusterFor(mf *manifest.Manifest) (string, error) {
-	switch cluster := m.opts.Cluster; {
-	case cluster == nil && mf != nil && mf.Cluster != "":
-		return "", fmt.Errorf("%w: %s is a replica of the Kafka cluster %s; open it with that cluster's brokers, or read-only",
-			errs.ErrReadOnly, m.dir, mf.Cluster)
-	case cluster == nil:
-		return "", nil
-	case mf == nil:
-		return cluster.Identify("")
-	case mf.Cluster == "":
-		return "", fmt.Errorf("%w: %s holds an embedded store, not a replica; give the replica an empty directory",
-			errs.ErrInvalid, m.dir)
-	default:
-		return cluster.Identify(mf.Cluster)
-	}
+func openReplicas(p place, extraDirs []string, cluster Cluster) (*replicas, error) {
+	l, err := openForWriting(p, extraDirs, func(found *manifest.Manifest) (string, error) {
+		switch {
+		case found == nil:
+			return cluster.Identify("")
+		case found.Cluster == "":
+			return "", fmt.Errorf("%w: %s holds an embedded store, not a replica; give the replica an empty directory", errs.ErrInvalid, p.dir)
+		}
+		return cluster.Identify(found.Cluster)
+	})
+	return &replicas{l, cluster}, err
 }
 
-// Keys lists the partitions that the store has, or on a cluster could follow, by name and number.
-func (m *Manager) Keys() ([]manifest.Key, error) {
-	entries, err := m.Entries()
-	if err == nil && m.opts.Cluster != nil {
-		return m.opts.Cluster.Topics()
-	}
-	keys := make([]manifest.Key, len(entries))
-	for i := range entries {
-		keys[i] = entries[i].Key
-	}
-	return keys, err
-}
+func (r *replicas) keys() ([]manifest.Key, error) { return r.cluster.Topics() }
 
-// heldReplica describes the topic that the directory has a replica of, if it has one.
-func (m *Manager) heldReplica(name string) (partition.Replica, error) {
-	entries, err := m.Entries()
-	for _, entry := range entries {
+// held describes the topic that the directory has a replica of, if it has one.
+func (r *replicas) held(name string) (logmeta.Replica, error) {
+	for _, entry := range manifest.Sorted(r.catalog.current().Tables) {
 		if entry.Name == name {
-			meta, err := partition.ReadMeta(m.fs, entry.Dir(m.dir))
+			meta, err := logmeta.Read(r.fs, entry.Dir(r.dir))
 			if err != nil {
-				return partition.Replica{}, replicaDamage(err)
+				return logmeta.Replica{}, replicaDamage(err)
 			}
 			return meta.Replica, nil
 		}
 	}
-	return partition.Replica{}, err
+	return logmeta.Replica{}, nil
 }
 
-// hasSeveral reports whether a topic has more than one partition. It asks the cluster only where
-// there is no replica to tell.
-func (m *Manager) hasSeveral(name string) (bool, error) {
+// hasSeveral asks the cluster only where there is no replica to tell.
+func (r *replicas) hasSeveral(name string) (bool, error) {
 	if err := (manifest.Key{Name: name}).Validate(); err != nil {
 		return false, err
 	}
-	held, err := m.heldReplica(name)
+	held, err := r.held(name)
 	if err == nil && held.IsZero() {
-		held.Partitions, err = m.opts.Cluster.Partitions(name)
+		held.Partitions, err = r.cluster.Partitions(name)
 	}
 	return held.Partitions > 1, err
 }
 
-// createReplica creates the topic too, unless s is nil.
-func (m *Manager) createReplica(key manifest.Key, s *settings.Settings) (manifest.Entry, error) {
-	meta := partition.NewMeta(m.opts.Env, settings.Settings{})
-	if s != nil {
-		meta.Settings = *s
-	}
-	var err error
+// create makes a replica, and the topic too unless s is nil.
+func (r *replicas) create(key manifest.Key, s *settings.Settings) (_ manifest.Entry, err error) {
+	meta := logmeta.New(r.env, *cmp.Or(s, &settings.Settings{}))
 	// With the replica of a sibling, Describe can tell a topic that was made anew.
-	meta.Replica, err = m.heldReplica(key.Name)
+	meta.Replica, err = r.held(key.Name)
 	if err == nil {
-		err = m.opts.Cluster.Describe(key, meta, s != nil)
+		err = r.cluster.Describe(key, meta, s != nil)
 	}
 	if err != nil {
 		return manifest.Entry{}, err
 	}
-	return m.create(key, meta)
+	return r.catalog.create(key, meta)
 }
 
-func (m *Manager) openReplica(entry manifest.Entry, opts table.Options) (*table.Table, error) {
-	replica := m.opts.Cluster.Replica(entry.Key)
-	opts.Remote = replica
-	t, err := table.Open(entry.Dir(m.dir), opts)
-	if err != nil {
-		return nil, replicaDamage(err)
+func (r *replicas) open(entry manifest.Entry, opts table.Options) (*table.Table, error) {
+	if err := r.prepare(entry, &opts); err != nil {
+		return nil, err
 	}
-	if err := replica.Start(t); err != nil {
-		return nil, errors.Join(err, t.Close())
-	}
-	return t, nil
+	t, err := table.OpenReplica(entry.Dir(r.dir), r.cluster.Remote(entry.Key), opts)
+	return t, replicaDamage(err)
 }
 
 func replicaDamage(err error) error {
@@ -137,11 +109,22 @@ func replicaDamage(err error) error {
 	return err
 }
 
-// dropTopic deletes a topic, and reports whether a replica of it is left to drop.
-func (m *Manager) dropTopic(name string) (bool, error) {
-	held, err := m.heldReplica(name)
+// drop deletes the topic, and then its replica if there is one.
+func (r *replicas) drop(name string, abandon func(manifest.Key)) error {
+	held, err := r.held(name)
 	if err == nil {
-		err = m.opts.Cluster.Drop(name, held)
+		err = r.cluster.Drop(name, held)
 	}
-	return err == nil && !held.IsZero(), err
+	if err != nil || held.IsZero() {
+		return err
+	}
+	return r.local.drop(name, abandon)
 }
+
+// check opens no table. A replica has no deadline of its own, and would fetch a topic that no one reads.
+func (r *replicas) check(m *Manager) {
+	r.report(r.catalog.finishDrops())
+	r.keepReserves(m)
+}
+
+func (r *replicas) interrupt() { r.cluster.Close() }

@@ -18,13 +18,13 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/manifest"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
-var sealedFiles = []string{manifest.File, partition.MetaFile, partition.PointFile}
+var sealedFiles = []string{manifest.File, logmeta.File, logmeta.RecoveryFile}
 
 // FuzzMetadata replaces a store's manifest, metadata or recovery point by one with a right checksum
 // and any content, and then uses the store. Calls may fail, but none may panic, hang or take memory
@@ -58,7 +58,7 @@ func FuzzMetadata(f *testing.F) {
 }
 
 func openSimulated(disk *simfs.Disk, readOnly bool) (*manager.Manager, error) {
-	return manager.Open("/store", manager.Options{Limits: manager.Limits{ReadOnly: readOnly}, Env: disk.Start().Env(), Manual: true})
+	return manager.Open("/store", manager.Options{StoreOptions: manager.StoreOptions{ReadOnly: readOnly}, Env: disk.Start().Env(), Manual: true})
 }
 
 func fillForFuzzing(f *testing.F, s *store.Store) {
@@ -74,7 +74,7 @@ func fillForFuzzing(f *testing.F, s *store.Store) {
 }
 
 func unseal(name string, data []byte) []byte {
-	if name == partition.PointFile {
+	if name == logmeta.RecoveryFile {
 		data = data[2:][:binary.BigEndian.Uint16(data)]
 	}
 	return data[:len(data)-4]
@@ -82,7 +82,7 @@ func unseal(name string, data []byte) []byte {
 
 func reseal(name string, content []byte) []byte {
 	data := binary.BigEndian.AppendUint32(bytes.Clone(content), batch.CRC(0, content))
-	if name == partition.PointFile {
+	if name == logmeta.RecoveryFile {
 		const slotSize = 512
 		return slices.Concat(binary.BigEndian.AppendUint16(nil, uint16(len(data))), data, make([]byte, slotSize))[:slotSize]
 	}

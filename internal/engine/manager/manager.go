@@ -1,19 +1,13 @@
-// Package manager is a store: its lock, its tables and their disks, and the goroutines that run
-// the tables' background steps.
+// Package manager is a store: its tables and their disks, and the only goroutines that run the
+// tables' background steps.
 //
 // A Manager has no exported field, because package store gives it out under a type of its own.
 package manager
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"path/filepath"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -21,122 +15,95 @@ import (
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
-// Limits has the fields of store.Options, which documents them, so that each converts to the other.
-type Limits struct {
-	ReadOnly       bool
-	Logger         hclog.Logger
-	ExtraDirs      []string
-	CheckInterval  time.Duration
-	CleanerThreads int
-	CleanerMemory  int64
-	CleanerRate    int64
-}
+// Kind says where a store's tables are, and who writes them.
+type Kind int
 
-// Options are a user's, and those that only this module may set.
-type Options struct {
-	Limits
-	// Env is the real one if its FS is nil.
-	Env vfs.Env
-	// Manual starts no goroutine: the caller runs the tables' steps.
-	Manual bool
-	// Cluster, if set, makes the store a replica, which is never ReadOnly. Close closes it.
-	Cluster Cluster
-}
-
-const maxCleanerThreads = 256
-
-func (o *Options) complete() error {
-	for name, value := range map[string]int64{
-		"CheckInterval": int64(o.CheckInterval), "CleanerThreads": int64(o.CleanerThreads),
-		"CleanerMemory": o.CleanerMemory, "CleanerRate": o.CleanerRate,
-	} {
-		if value < 0 {
-			return fmt.Errorf("%w: Options.%s is negative; leave it zero for the default", errs.ErrInvalid, name)
-		}
-	}
-	if o.CleanerThreads > maxCleanerThreads {
-		return fmt.Errorf("%w: Options.CleanerThreads is %d; use at most %d", errs.ErrInvalid, o.CleanerThreads, maxCleanerThreads)
-	}
-	o.CheckInterval = cmp.Or(o.CheckInterval, 15*time.Second)
-	o.CleanerThreads = cmp.Or(o.CleanerThreads, 1)
-	o.CleanerMemory = cmp.Or(o.CleanerMemory, cleaner.DefaultMemory)
-	if o.Logger == nil {
-		o.Logger = hclog.NewNullLogger()
-	}
-	if o.Env.FS == nil {
-		o.Env = vfs.System()
-	}
-	o.ExtraDirs = slices.Clone(o.ExtraDirs)
-	for i := range o.ExtraDirs {
-		if err := absolute(&o.ExtraDirs[i]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// absolute keeps a directory right after the process changes its own.
-func absolute(dir *string) (err error) {
-	if *dir == "" {
-		return fmt.Errorf("%w: a directory's name is empty; use \".\" for the current one", errs.ErrInvalid)
-	}
-	if err := vfs.CheckLocal(*dir); err != nil {
-		return err
-	}
-	*dir, err = filepath.Abs(*dir)
-	return err
-}
+// The kinds of store.
+const (
+	Local    Kind = iota // This process writes it.
+	Followed             // Another process may write it.
+	Broker               // It is a Kafka broker's directory.
+	Replica              // It copies topics of a Kafka cluster.
+)
 
 // Manager is an open store.
+//
+// It hands out one Table for each partition, and lets one caller at a time open or drop a name. What
+// the partitions are, and how one is made, opened and dropped, it asks of a backend, which Open
+// chooses once.
 type Manager struct {
 	opts    Options
-	fs      vfs.FS
 	dir     string
-	cache   partition.Cache
-	cleaner *cleaner.Cleaner
-	lock    io.Closer // nil if the store is read-only
+	kind    Kind
+	backend backend
+	tables  *openTables
 	jobs    *scheduler
 
-	isBroker bool // the manifest is then only a listing of the directory
+	cache   partition.Cache
+	cleaner *cleaner.Cleaner
+	closing sync.Once
+}
 
-	closeMu sync.Mutex // makes a second Close wait for the first
+// A backend is what differs between the kinds of store. The manager has claimed the table's name
+// before it calls create, open or drop.
+type backend interface {
+	// entries lists the partitions that the directory has now, in any order.
+	entries() ([]manifest.Entry, error)
+	// find looks one up.
+	find(key manifest.Key) (_ manifest.Entry, found bool, _ error)
+	// keys lists the partitions that could be opened, by name and number.
+	keys() ([]manifest.Key, error)
+	// hasSeveral reports whether a table has any partition but 0.
+	hasSeveral(name string) (bool, error)
 
-	// mu guards the rest. It is held across a commit of the manifest, and not while a table opens.
-	mu         sync.Mutex
-	manifest   *manifest.Manifest
-	tables     map[manifest.Key]*table.Table
-	busy       map[string]chan struct{} // names being opened or dropped; closed when that ends
-	dropping   []string                 // names that are unlisted, and whose tables are still closing
-	unopenable map[manifest.Entry]bool  // damaged, as far as Check has found
-	reserves   map[string]*reserve      // by disk
-	stopped    error                    // why the manifest must not change any more
-	closed     bool
+	// create makes a partition that find has not found. With nil settings it makes no new table.
+	create(key manifest.Key, s *settings.Settings) (manifest.Entry, error)
+	open(entry manifest.Entry, opts table.Options) (*table.Table, error)
+	// drop removes a table. It calls abandon for each partition before it removes the files.
+	drop(name string, abandon func(manifest.Key)) error
+
+	// check is the backend's part of Manager.Check.
+	check(m *Manager)
+	// interrupt ends the calls that wait for a cluster. close follows once every table is closed.
+	interrupt()
+	close() error
 }
 
 // Open opens the store in dir.
-func Open(dir string, opts Options) (*Manager, error) {
+func Open(dir string, opts Options) (m *Manager, err error) {
 	if err := errors.Join(opts.complete(), absolute(&dir)); err != nil {
 		return nil, err
 	}
-	m := &Manager{
-		opts: opts, fs: opts.Env.FS, dir: dir, jobs: newScheduler(),
-		tables: map[manifest.Key]*table.Table{}, busy: map[string]chan struct{}{}, reserves: map[string]*reserve{},
-		unopenable: map[manifest.Entry]bool{},
-		cleaner:    cleaner.New(opts.Env.Clock, opts.CleanerMemory, opts.CleanerThreads, opts.CleanerRate),
+	m = &Manager{
+		opts: opts, dir: dir, tables: newOpenTables(dir),
+		cleaner: cleaner.New(opts.Env.Clock, opts.CleanerMemory, opts.CleanerThreads, opts.CleanerRate),
 	}
-	open := m.openForWriting
-	if opts.ReadOnly {
-		open = m.openForReading
+	m.jobs = newScheduler(m.tables)
+	here := place{dir: dir, env: opts.Env, fs: opts.Env.FS, logger: opts.Logger}
+	switch {
+	case opts.ReadOnly:
+		m.backend, m.kind, err = openReadOnly(here)
+	case opts.Cluster != nil:
+		m.kind = Replica
+		m.backend, err = openReplicas(here, opts.ExtraDirs, opts.Cluster)
+	default:
+		m.backend, err = openLocal(here, opts.ExtraDirs)
 	}
-	if err := open(); err != nil {
-		return nil, errors.Join(err, m.unlock())
+	if err != nil {
+		return nil, err
 	}
 	if !opts.Manual {
-		m.startJobs()
+		m.jobs.every(opts.CheckInterval, m.Check)
+		if !opts.ReadOnly {
+			m.jobs.startWorkers(opts.CleanerThreads)
+		}
 	}
 	return m, nil
 }
@@ -144,51 +111,71 @@ func Open(dir string, opts Options) (*Manager, error) {
 // Dir is the store's own directory.
 func (m *Manager) Dir() string { return m.dir }
 
+// Kind says what kind of store it is.
+func (m *Manager) Kind() Kind { return m.kind }
+
 // Options returns the store's options, with defaults.
 func (m *Manager) Options() Options { return m.opts }
 
 // Opened returns the tables that are open, in the order of their names.
-func (m *Manager) Opened() []*table.Table {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.SortedFunc(maps.Values(m.tables), func(a, b *table.Table) int { return cmp.Compare(a.Name(), b.Name()) })
-}
+func (m *Manager) Opened() []*table.Table { return m.tables.all() }
 
-// Close closes every table and stops every goroutine. A second call does nothing.
-func (m *Manager) Close() error {
-	m.closeMu.Lock()
-	defer m.closeMu.Unlock()
-	m.mu.Lock()
-	closed := m.closed
-	m.closed = true
-	busy := slices.Collect(maps.Values(m.busy))
-	m.mu.Unlock()
-	if closed {
-		return nil
-	}
-	m.jobs.stop()
-	if m.opts.Cluster != nil {
-		m.opts.Cluster.Close()
-	}
-	for _, done := range busy {
-		<-done
-	}
-	var err error
+// Check is the store's own step, run every CheckInterval. It wakes every job, since time alone can
+// make work due.
+func (m *Manager) Check() {
 	for _, t := range m.Opened() {
-		err = errors.Join(err, t.Close())
+		t.States().ForgetVerifiedBlocks()
 	}
-	m.jobs.wait()
-	return errors.Join(err, m.unlock())
+	if m.tables.usable() == nil {
+		m.backend.check(m)
+	}
+	m.jobs.wakeAll()
 }
 
-// usable needs mu.
-func (m *Manager) usable() error {
-	if m.closed {
-		return fmt.Errorf("%w: the store in %s is no longer open", errs.ErrClosed, m.dir)
-	}
-	return nil
+// Close closes every table and stops every goroutine. A second call waits for the first, and does nothing.
+func (m *Manager) Close() (err error) {
+	m.closing.Do(func() {
+		m.tables.refuseClaims()
+		m.jobs.stop()
+		m.backend.interrupt()
+		m.tables.awaitClaims()
+		for _, t := range m.Opened() {
+			err = errors.Join(err, t.Close())
+		}
+		m.jobs.wait()
+		err = errors.Join(err, m.backend.close())
+	})
+	return err
 }
 
-func (m *Manager) errReadOnly() error {
-	return fmt.Errorf("%w: the store in %s was opened with ReadOnly", errs.ErrReadOnly, m.dir)
+// A place is a store's directory and its surroundings, which every backend needs.
+type place struct {
+	dir    string
+	env    vfs.Env
+	fs     vfs.FS
+	logger hclog.Logger
+}
+
+// report logs a failure that costs time or space, and no data.
+func (p place) report(err error) {
+	if err != nil {
+		p.logger.Warn("housekeeping failed, and will be tried again", "error", err)
+	}
+}
+
+func (p place) errNoTable(key manifest.Key) error {
+	if key.Partition == 0 {
+		return fmt.Errorf("%w: there is no table %s in %s", errs.ErrNotFound, key.Name, p.dir)
+	}
+	return fmt.Errorf("%w: there is no partition %d of table %s in %s", errs.ErrNotFound, key.Partition, key.Name, p.dir)
+}
+
+// checkID refuses a directory that holds another table than the one listed.
+func (p place) checkID(entry manifest.Entry) error {
+	meta, err := logmeta.Read(p.fs, entry.Dir(p.dir))
+	if err == nil && meta.ID != entry.ID {
+		return fmt.Errorf("%w: %s holds another table than the one that %s lists; check that the right disk is mounted, or %s",
+			errs.ErrCorrupt, entry.Dir(p.dir), manifest.File, segment.Remedy)
+	}
+	return err
 }

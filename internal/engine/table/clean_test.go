@@ -1,26 +1,30 @@
 package table
 
 import (
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 )
 
 func TestCompactErasesThoughAWriteBesideItIsNotYetPublished(t *testing.T) {
 	disk := simfs.New(1)
 	env := disk.Start().Env()
-	require.NoError(t, partition.Create(env, "/", partition.NewMeta(env, settings.Settings{})))
+	require.NoError(t, partition.Create(env, "/", logmeta.New(env, settings.Settings{})))
 	table, err := Open("/", Options{
 		Env: env, Logger: hclog.NewNullLogger(), Cache: new(partition.Cache), Cleaner: cleaner.New(env.Clock, 1<<20, 1, 0),
-		WithRoom: func(change func() error) error { return change() }, Wake: func(Job) {},
+		Reserve: storedir.NewReserve(env.FS, "/"), Wake: func(Job) {},
 	})
 	require.NoError(t, err)
 	defer table.Close()
@@ -33,20 +37,19 @@ func TestCompactErasesThoughAWriteBesideItIsNotYetPublished(t *testing.T) {
 		return encoded
 	}
 	for _, r := range []batch.Record{{Key: []byte("k"), Value: []byte("secret")}, {Key: []byte("k"), Headers: batch.EraseHeaders}} {
-		require.NoError(t, table.Commit(t.Context(), &Write{Batch: encode(r)}))
+		require.NoError(t, table.Write(t.Context(), &commit.Write{Batch: encode(r)}))
 	}
 
 	// This is a commit that is held up between its two halves.
-	table.writeMu.Lock()
-	entries := []partition.Entry{{Batch: encode(batch.Record{Key: []byte("other"), Value: []byte("v")})}}
-	_, appendErr := table.log.Append(entries)
-	compacted := make(chan error, 1)
-	go func() { compacted <- table.Compact(t.Context()) }()
-	time.Sleep(50 * time.Millisecond) // A Compact that does not wait is done by now.
-	err = table.applyEntries(entries, table.log.End())
-	table.writeMu.Unlock()
+	w, compacted := table.role.(local), make(chan error, 1)
+	err = w.queue.Exclusive(func() error {
+		entries := []partition.Entry{{Batch: encode(batch.Record{Key: []byte("other"), Value: []byte("v")})}}
+		_, err := w.log.Append(entries)
+		go func() { compacted <- table.Compact(t.Context()) }()
+		time.Sleep(50 * time.Millisecond) // A Compact that does not wait is done by now.
+		return errors.Join(err, w.publish(entries))
+	})
 
-	require.NoError(t, appendErr)
 	require.NoError(t, err)
 	require.NoError(t, <-compacted)
 	for name, data := range disk.Files() {

@@ -6,8 +6,6 @@ import (
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
-	"github.com/foldlog/foldlog/internal/storage/keyindex"
-	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -39,26 +37,22 @@ type CursorLayout struct{ Name, Position string }
 
 // Layout describes the table. It reads the whole key index.
 func (t *Table) Layout() (Layout, error) {
-	s, err := t.Pin()
+	s, err := t.states.Pin()
 	if err != nil {
 		return Layout{}, err
 	}
 	defer s.Release()
-	set, summaries := s.Set, s.Set.Summaries()
+	set, now := s.Set, t.env.Clock.Now().UnixMilli()
 	l := Layout{
 		Dir: set.Dir, Settings: set.Settings, Start: s.Start(), End: s.End, ErasurePending: s.ErasurePending(),
-		RetainedStart: partition.RetainedStart(summaries, s.Start(), s.End, &set.Settings, t.now()),
-		Cleaner:       cleaner.Assess(set.Meta, s.End, t.now()),
+		RetainedStart: s.Log().RetainedStart(now), Cleaner: cleaner.Assess(set.Meta, s.End, now),
 	}
-	err = s.withIndex(func(ix *keyindex.Index) error {
-		l.Segments = nil
-		for _, sum := range summaries {
-			l.Segments = append(l.Segments, SegmentLayout{Summary: sum, Dirty: sum.End > set.Meta.Cleaning.CleanedEnd})
-		}
-		return ix.EachLive(s.Start(), s.End, func(v keyindex.Version) { l.Segments[set.Find(v.Offset)].Live++ })
-	})
+	live, err := s.LiveBySegment()
 	if err != nil {
 		return Layout{}, err
+	}
+	for i, sum := range set.Summaries() {
+		l.Segments = append(l.Segments, SegmentLayout{sum, live[i], set.Meta.Cleaning.IsDirty(sum.End)})
 	}
 	err = s.Cursors(func(r batch.Record) {
 		l.Cursors = append(l.Cursors, CursorLayout{strings.TrimPrefix(string(r.Key), batch.CursorPrefix), string(r.Value)})

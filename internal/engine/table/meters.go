@@ -3,11 +3,13 @@ package table
 import (
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
 // SyncBounds are the upper bounds of the buckets in Counters.SyncBuckets.
@@ -30,7 +32,10 @@ type Counters struct {
 	Snapshots                             int64
 }
 
+// meters counts a table's work, and keeps each job's last failure.
 type meters struct {
+	logger hclog.Logger
+
 	records, bytes                atomic.Int64
 	syncs                         histogram
 	cleanings, cleanerFailures    atomic.Int64
@@ -38,13 +43,7 @@ type meters struct {
 	expiredSegments, expiredBytes atomic.Int64
 	snapshots                     atomic.Int64
 
-	failures [jobCount]atomic.Pointer[error]
-
-	keysMu sync.Mutex
-	keys   keyindex.Counter
-
-	readersMu sync.Mutex
-	readers   map[*atomic.Int64]struct{}
+	failures [JobCount]atomic.Pointer[error]
 }
 
 type histogram struct {
@@ -58,23 +57,61 @@ func (h *histogram) observe(d time.Duration) {
 	h.total.Add(int64(d))
 }
 
-// note keeps a job's last outcome, and reports whether it is a failure unlike the one before.
-func (m *meters) note(job Job, err error) bool {
-	if err == nil {
-		m.failures[job].Store(nil)
-		return false
+func (m *meters) noteWritten(entries []partition.Entry) {
+	var records, bytes int64
+	for _, e := range entries {
+		records, bytes = records+int64(e.Batch.Count()), bytes+e.Batch.Size()
 	}
-	if job == JobClean {
-		m.cleanerFailures.Add(1)
-	}
-	failure := err
-	last := m.failures[job].Swap(&failure)
-	return last == nil || (*last).Error() != err.Error()
+	m.records.Add(records)
+	m.bytes.Add(bytes)
 }
 
-// Counters returns the table's counters.
-func (t *Table) Counters() Counters {
-	m := &t.meters
+// noteExpired counts those of a log's segments that lie below its new start.
+func (m *meters) noteExpired(segments []segment.Summary, start int64) {
+	for _, seg := range segments {
+		if seg.End <= start {
+			m.expiredSegments.Add(min(seg.Size, 1))
+			m.expiredBytes.Add(seg.Size)
+		}
+	}
+}
+
+// noteOutcome keeps a job's last outcome, and returns the one before.
+func (m *meters) noteOutcome(job Job, err error) (previous error) {
+	var next *error
+	if err != nil {
+		failure := err
+		next = &failure
+		if job == JobClean {
+			m.cleanerFailures.Add(1)
+		}
+	}
+	last := m.failures[job].Swap(next)
+	if last == nil {
+		return nil
+	}
+	return *last
+}
+
+// noteStep is noteOutcome for background work, whose failures no caller sees. It logs each new one.
+func (m *meters) noteStep(job Job, err error) {
+	previous := m.noteOutcome(job, err)
+	if err != nil && (previous == nil || previous.Error() != err.Error()) {
+		m.logger.Error("background work failed, and will be tried again", "error", err)
+	}
+}
+
+// failure joins the jobs' last failures.
+func (m *meters) failure() (err error) {
+	for i := range m.failures {
+		if failure := m.failures[i].Load(); failure != nil {
+			err = errors.Join(err, *failure)
+		}
+	}
+	return err
+}
+
+func (m *meters) counters() Counters {
 	c := Counters{
 		Records: m.records.Load(), Bytes: m.bytes.Load(), SyncTime: time.Duration(m.syncs.total.Load()),
 		Cleanings: m.cleanings.Load(), CleanerFailures: m.cleanerFailures.Load(),
@@ -85,61 +122,4 @@ func (t *Table) Counters() Counters {
 		c.SyncBuckets[i] = m.syncs.buckets[i].Load()
 	}
 	return c
-}
-
-// Err returns why the table refuses writes, or why its background work is failing, or nil.
-func (t *Table) Err() error {
-	if t.log != nil && t.log.Err() != nil {
-		return t.log.Err()
-	}
-	var failures []error
-	for i := range t.meters.failures {
-		if err := t.meters.failures[i].Load(); err != nil {
-			failures = append(failures, *err)
-		}
-	}
-	if t.opts.Remote != nil {
-		_, err := t.opts.Remote.Status()
-		failures = append(failures, err)
-	}
-	return errors.Join(failures...)
-}
-
-// Keys returns the number of keys that have a value.
-func (s *State) Keys() (n int64, err error) {
-	m := &s.table.meters
-	m.keysMu.Lock()
-	defer m.keysMu.Unlock()
-	err = s.withIndex(func(ix *keyindex.Index) (err error) {
-		n, err = m.keys.Count(ix, s.Start(), s.End)
-		return err
-	})
-	return n, err
-}
-
-// Watch counts a subscriber, whose next offset is kept in at, until the returned function is called.
-func (t *Table) Watch(at *atomic.Int64) (forget func()) {
-	m := &t.meters
-	m.readersMu.Lock()
-	defer m.readersMu.Unlock()
-	if m.readers == nil {
-		m.readers = map[*atomic.Int64]struct{}{}
-	}
-	m.readers[at] = struct{}{}
-	return func() {
-		m.readersMu.Lock()
-		defer m.readersMu.Unlock()
-		delete(m.readers, at)
-	}
-}
-
-// Subscribers returns their number, and how many offsets the slowest is behind end.
-func (t *Table) Subscribers(end int64) (n int, lag int64) {
-	m := &t.meters
-	m.readersMu.Lock()
-	defer m.readersMu.Unlock()
-	for at := range m.readers {
-		lag = max(lag, end-at.Load())
-	}
-	return len(m.readers), lag
 }

@@ -4,21 +4,18 @@ import (
 	"context"
 	"errors"
 
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/settings"
-	"github.com/foldlog/foldlog/internal/storage/keyindex"
-	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// Remote is a log that lives elsewhere. It feeds the table through the methods in this file, from
-// one goroutine at a time.
+// Remote is a log that lives elsewhere, such as a Kafka partition. Writes go to it, and come back
+// through a Feed like everyone else's.
 type Remote interface {
-	Sink
-	// Admit runs in a writer's own goroutine before it queues, which makes it the one place where
-	// that writer's ctx counts. It may refuse the write.
-	Admit(ctx context.Context, w *Write) error
-	// Fit returns how many of the writes, from the first and at least one, go into one Append.
-	Fit(group []*Write) int
-	// Claimed reports whether this process is the log's writer.
+	commit.Sink
+	// Start returns once the table can be read. The Remote keeps it up to date through feed from then on.
+	Start(feed *Feed) error
+	// Claim makes this process the log's writer, and Claimed reports whether it is.
+	Claim(ctx context.Context) error
 	Claimed() bool
 	// CatchUp returns once the state has all that was committed before the call.
 	CatchUp(ctx context.Context) error
@@ -26,116 +23,49 @@ type Remote interface {
 	TrimBefore(ctx context.Context, offset int64) error
 	// Status returns how many offsets the replica is behind, and why it cannot follow, if it cannot.
 	Status() (lag int64, err error)
-	// Close returns once nothing calls the table any more.
+	// Close returns once nothing uses the feed any more.
 	Close()
 }
 
-// commitRemote is commitGroup for a Remote, which takes a large group in parts.
-func (t *Table) commitRemote(group []*Write) {
-	for len(group) > 0 {
-		part := group[:t.opts.Remote.Fit(group)]
-		for _, w := range part {
-			w.Last, w.err = -1, nil
-		}
-		accepted, n, err := t.tryGroup(t.life, part)
-		switch {
-		case err == nil:
-			group = group[len(part):]
-		case !errors.Is(err, ErrStale):
-			failGroup(group, accepted, n, err)
-			return
-		}
-	}
+// replica is the role of a table whose local log copies a Remote, under the same offsets. It cleans
+// that copy itself, and leaves retention to the Remote.
+type replica struct {
+	*writer
+	remote Remote
 }
 
-// Reach lets a replica catch up if it ends before offset, which another machine may have seen.
-func (t *Table) Reach(ctx context.Context, offset int64) error {
-	if t.opts.Remote == nil || offset <= t.Last().End {
-		return nil
-	}
-	return t.opts.Remote.CatchUp(ctx)
-}
-
-// Replicate appends batches at the offsets that they have, ends the log at end if that is further,
-// and publishes them unless the state is withheld.
-func (t *Table) Replicate(entries []partition.Entry, end int64) error {
-	n, err := t.log.AppendAt(entries, end)
-	if t.withheld.Load() {
-		return err
-	}
-	return errors.Join(err, t.applyEntries(entries[:n], t.log.End()))
-}
-
-// ReplicateStart moves the replica's start up to an offset that it has reached.
-func (t *Table) ReplicateStart(start int64) error { return t.trim(start) }
-
-// Tail is the number of records that the key index holds in memory.
-func (t *Table) Tail() int64 {
-	records, _ := t.state.Load().index.Load().Tail()
-	return records
-}
-
-// Withhold keeps readers on the present state until Reveal, while the log passes through states
-// that the table never had. Cleaning and snapshots wait too.
-func (t *Table) Withhold() {
-	t.stateMu.Lock()
-	defer t.stateMu.Unlock()
-	t.withheld.Store(true)
-}
-
-// Reveal shows readers all that the log now has.
-func (t *Table) Reveal() error {
-	if !t.withheld.Load() {
-		return nil
-	}
-	t.snapshotMu.Lock() // A merge must end in the index that it began from.
-	defer t.snapshotMu.Unlock()
-	t.stateMu.Lock()
-	defer t.stateMu.Unlock()
-	log, err := t.log.Pin()
+// OpenReplica opens the table in dir as a copy of remote, which it starts and owns.
+func OpenReplica(dir string, remote Remote, opts Options) (*Table, error) {
+	w, err := openWriter(dir, opts, true)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer log.Release()
-	if old := t.state.Load(); t.follow.broken || !old.leadsTo(log) {
-		err = t.load()
-	} else {
-		err = t.extend(*old, log)
+	w.queue = commit.NewQueue(w.states, &w.producers, remote)
+	t := newTable(opts.Env, w.states, w.meters, replica{w, remote})
+	if err := remote.Start(&Feed{w, t}); err != nil {
+		return nil, errors.Join(err, t.Close())
 	}
-	t.follow.broken = err != nil
-	t.withheld.Store(err != nil)
-	t.opts.Wake(JobSnapshot)
-	return err
+	return t, nil
 }
 
-// Rebuild empties the replica, and starts it anew at an offset, together with edit. If the table
-// has readers, they keep the present state until Reveal.
-func (t *Table) Rebuild(ctx context.Context, start int64, hasReaders bool, edit func(*partition.Meta)) error {
-	t.Withhold()
-	select {
-	case t.cleaning <- struct{}{}:
-		defer func() { <-t.cleaning }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if err := t.opts.WithRoom(t.log.Vacate); err != nil {
+func (r replica) mayWrite() bool                      { return r.remote.Claimed() }
+func (r replica) claim(ctx context.Context) error     { return r.remote.Claim(ctx) }
+func (r replica) catchUp(ctx context.Context) error   { return r.remote.CatchUp(ctx) }
+func (r replica) configure(s settings.Settings) error { return r.remote.Configure(s) }
+func (r replica) interrupt()                          { r.remote.Close() }
+
+func (r replica) trimBefore(ctx context.Context, offset int64) error {
+	return r.remote.TrimBefore(ctx, offset)
+}
+
+func (r replica) status() Status {
+	lag, err := r.remote.Status()
+	return Status{Err: r.err(err), Replica: true, Lag: lag}
+}
+
+func (r replica) compact(ctx context.Context) error {
+	if err := r.opts.Reserve.Lend(r.log.Roll); err != nil {
 		return err
 	}
-	if !hasReaders {
-		// Letting go of the old files first allows Windows to remove them.
-		if err := t.Reveal(); err != nil {
-			return err
-		}
-		t.Withhold()
-	}
-	t.snapshotMu.Lock()
-	err := keyindex.Prune(t.opts.Env.FS, t.Last().Set.Dir, 0)
-	t.snapshotMu.Unlock()
-	if err == nil {
-		err = t.log.Refill(start, edit)
-	}
-	if err != nil || hasReaders {
-		return err
-	}
-	return t.Reveal()
+	return r.compaction.cleanAll(ctx)
 }

@@ -1,246 +1,207 @@
-// Package table is one table: a log, the state that its records make, the queue through which
-// writes reach it, and its upkeep as steps that something else schedules.
+// Package table is one table. It wires a state machine and a commit queue to a role, which says where
+// the table's writes go, and has its upkeep as steps that something else schedules.
 //
 // A Table has no exported field, because package store gives it out under a type of its own.
 package table
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/changes"
+	"github.com/foldlog/foldlog/internal/engine/commit"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// Options are what a table shares with the rest of its store. All are required for writing; a
-// table that only follows needs Name, Env, Logger and Cache.
+// Options are what a table shares with the rest of its store. A follower needs only the first four.
 type Options struct {
-	Name    string // with its partition, as in messages
-	Env     vfs.Env
-	Logger  hclog.Logger
-	Cache   *partition.Cache
-	Cleaner *cleaner.Cleaner
+	Name   string // It includes the partition, as messages do.
+	Env    vfs.Env
+	Logger hclog.Logger
+	Cache  *partition.Cache
 
-	// WithRoom runs a change that must work on a full disk, and again with room if that failed.
-	WithRoom func(change func() error) error
-	// Admit, if set, comes before a write, and refuses it or keeps WithRoom's room from it until done.
-	Admit func() (done func(), err error)
+	Cleaner *cleaner.Cleaner
+	// Reserve is the room set aside on the table's disk.
+	Reserve Reserve
 	// Wake says that a step has work to do. It must not block.
 	Wake func(Job)
-
-	// Remote, if set, is where the table's log really is. The local one is then its replica.
-	Remote Remote
 }
 
-// Job names a kind of background work.
-type Job int
+// Reserve lets the changes that free space work on a full disk. A storedir.Reserve is one.
+type Reserve interface {
+	// Lend runs change, and if the disk is full, runs it again with the reserve's room.
+	Lend(change func() error) error
+	// BeginWrite refuses a user's write, or keeps the reserve's room from it until EndWrite.
+	BeginWrite() error
+	EndWrite()
+}
 
-// The jobs, each of which is a method of Table.
-const (
-	JobFlush Job = iota
-	JobTidy
-	JobSnapshot
-	JobClean
-	JobRetain
-	jobCount
-)
-
-// Table is a handle over a commit queue, a published state and their upkeep. Its locks are taken
-// in the order of their fields, and before those of its log.
+// Table is a handle on one table.
+//
+// Reads go to its state machine, and are the same for every table. All else goes to its role, which
+// is chosen once, at the opening: a local table writes its own log, a follower reads a log that
+// another process writes, and a replica copies a Kafka partition.
 type Table struct {
-	opts   Options
-	source partition.Source
-	log    *partition.Log // the source, if the table is writable; else nil
-
-	closing atomic.Bool     // set just before life ends; cheaper to ask, for each record read
-	life    context.Context // ends when closing begins
-	cancel  context.CancelFunc
-	jobs    sync.RWMutex // upkeep holds it shared, so that Close can wait
-
-	cleaning chan struct{} // holds a token during a cleaning; a channel, so that waiting can be given up
-	erasedAt atomic.Int64  // when the oldest erasure that is still in the files was applied; 0 if none is
-
-	snapshotMu    sync.Mutex
-	pruned        bool        // no unused snapshot is left
-	snapshotAsked atomic.Bool // a write has woken the job, so the next need not
-
-	queue     queue
-	writeMu   sync.Mutex // held from checking a group's expectations until it is applied
-	sink      Sink
-	producers producers
-
-	stateMu  sync.Mutex // held to apply records and to publish, never across a sync
-	state    atomic.Pointer[State]
-	applier  partition.Reader
-	waiters  waiters
-	sleepers sleepers
-	follow   followState
-
-	withheld atomic.Bool // a replica's state stays as it is, whatever its log gets
-
-	meters meters
+	env         vfs.Env
+	states      *state.Machine
+	role        role
+	lifetime    *lifetime
+	meters      *meters
+	subscribers changes.Subscribers
 }
 
-// Open opens the table in dir for writing.
-func Open(dir string, opts Options) (*Table, error) {
-	t := newTable(opts)
-	log, err := partition.Open(dir, partition.Options{
-		Env: opts.Env, Logger: opts.Logger, SuppliedLineage: opts.Remote != nil,
-		OnUnflushed: func() { opts.Wake(JobFlush) },
-		OnGarbage:   func() { opts.Wake(JobTidy) },
-		OnRoll:      func() { opts.Wake(JobRetain) },
-		OnSync:      t.meters.syncs.observe,
-		Rehearsal:   t.rehearsal,
-	})
-	if err != nil {
-		return nil, err
-	}
-	t.source, t.log, t.sink = log, log, &localSink{table: t}
-	if opts.Remote != nil {
-		t.sink = opts.Remote
-	}
-	return t.start()
+// A role is what differs between the three kinds of table. Table documents the methods.
+type role interface {
+	writable() error
+	mayWrite() bool
+	write(context.Context, *commit.Write) error
+	claim(context.Context) error
+	catchUp(context.Context) error
+	status() Status
+
+	// These run under the table's lifetime, so Close waits for them.
+	step(context.Context, Job) (again time.Duration, err error)
+	configure(settings.Settings) error
+	trimBefore(ctx context.Context, offset int64) error
+	compact(context.Context) error
+	roll() error
+	sync() error
+	saveIndex(context.Context) error
+
+	// interrupt ends what the role does of its own accord. close follows once no other method runs,
+	// and keep says whether the files will be opened again.
+	interrupt()
+	close(keep bool) error
 }
 
-// Follow returns a read-only table over a log that another process may be writing. It owns source.
-func Follow(source partition.Source, opts Options) (*Table, error) {
-	t := newTable(opts)
-	t.source = source
-	t, err := t.start()
-	if err == nil && t.Last().Set.Meta.Replica.Fill != partition.Whole {
-		err = fmt.Errorf("the replica of table %s has yet to catch up with its topic; open it with the cluster's brokers", opts.Name)
-		return nil, errors.Join(err, t.Close())
-	}
-	return t, err
+// Status is a table's health.
+type Status struct {
+	// Err is why the table refuses writes, or why its background work is failing.
+	Err error
+	// Replica says that the table copies a Kafka partition, which it trails by Lag offsets.
+	Replica bool
+	Lag     int64
 }
 
-func newTable(opts Options) *Table {
-	t := &Table{opts: opts, cleaning: make(chan struct{}, 1)}
-	t.waiters.poller = make(chan struct{}, 1)
-	t.life, t.cancel = context.WithCancel(context.Background())
-	return t
-}
-
-func (t *Table) start() (*Table, error) {
-	if err := t.load(); err != nil {
-		t.beginClosing()
-		return nil, errors.Join(err, t.source.Close())
-	}
-	return t, nil
+func newTable(env vfs.Env, states *state.Machine, meters *meters, role role) *Table {
+	return &Table{env: env, states: states, role: role, lifetime: &lifetime{states: states}, meters: meters}
 }
 
 // Name is the table's name with its partition.
-func (t *Table) Name() string { return t.opts.Name }
+func (t *Table) Name() string { return t.states.Name() }
 
 // Env is the environment that the table runs in.
-func (t *Table) Env() vfs.Env { return t.opts.Env }
+func (t *Table) Env() vfs.Env { return t.env }
 
-func (t *Table) now() int64 { return t.opts.Env.Clock.Now().UnixMilli() }
+// States is the table's state machine, through which it is read.
+func (t *Table) States() *state.Machine { return t.states }
 
-// Log returns the local log, or nil if the table is read-only.
-func (t *Table) Log() *partition.Log { return t.log }
-
-// Remote returns what Options.Remote was.
-func (t *Table) Remote() Remote { return t.opts.Remote }
-
-// MayWrite reports whether a write would be allowed, and would take the table from no other writer.
-func (t *Table) MayWrite() bool {
-	return t.log != nil && (t.opts.Remote == nil || t.opts.Remote.Claimed())
-}
+// Subscribers are the table's running subscriptions.
+func (t *Table) Subscribers() *changes.Subscribers { return &t.subscribers }
 
 // Settings returns the table's settings: as they were given, and with defaults.
 func (t *Table) Settings() (given, full *settings.Settings) {
-	set := t.state.Load().Set
+	set := t.states.Last().Set
 	return &set.Meta.Settings, &set.Settings
 }
 
 // Closed returns ErrClosed once closing has begun, and nil before.
-func (t *Table) Closed() error {
-	if !t.closing.Load() {
-		return nil
-	}
-	return t.errClosed()
-}
-
-func (t *Table) errClosed() error {
-	return fmt.Errorf("%w: table %s was dropped or its store was closed", errs.ErrClosed, t.opts.Name)
-}
+func (t *Table) Closed() error { return t.states.Closed() }
 
 // Writable returns why the table takes no change at all, or nil.
-func (t *Table) Writable() error {
-	if err := t.Closed(); err != nil || t.log != nil {
+func (t *Table) Writable() error { return cmp.Or(t.Closed(), t.role.writable()) }
+
+// MayWrite reports whether a write would be allowed, and would take the table from no other writer.
+func (t *Table) MayWrite() bool { return t.role.mayWrite() }
+
+// Write returns once w is durable and visible, or has failed. ctx is heeded until writing starts.
+func (t *Table) Write(ctx context.Context, w *commit.Write) error { return t.role.write(ctx, w) }
+
+// Claim makes this process the table's writer, or returns why it is not.
+func (t *Table) Claim(ctx context.Context) error {
+	if err := t.Writable(); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: table %s is in a store that was opened with ReadOnly", errs.ErrReadOnly, t.opts.Name)
+	return t.role.claim(ctx)
 }
 
-// upkeep runs work that Close waits for. Its context ends with ctx or when closing begins.
-func (t *Table) upkeep(ctx context.Context, work func(context.Context) error) error {
-	t.jobs.RLock()
-	defer t.jobs.RUnlock()
-	if err := errors.Join(t.Writable(), ctx.Err()); err != nil {
+// CatchUp returns once reads see all that was committed before the call, on any machine.
+func (t *Table) CatchUp(ctx context.Context) error {
+	if err := t.Closed(); err != nil {
 		return err
 	}
-	inner := t.life
-	if ctx.Done() != nil {
-		var cancel context.CancelFunc
-		inner, cancel = context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(t.life, cancel)()
-	}
-	err := work(inner)
-	if errors.Is(err, context.Canceled) && !errors.Is(ctx.Err(), context.Canceled) {
-		return t.Closed()
-	}
-	return err
+	return t.role.catchUp(ctx)
 }
 
-// Close ends the table's work, syncs it, and saves a snapshot if the next opening would otherwise
+// Reach is CatchUp if the table ends before offset, which a reader on another machine may have seen.
+func (t *Table) Reach(ctx context.Context, offset int64) error {
+	if offset <= t.states.Last().End {
+		return nil
+	}
+	return t.role.catchUp(ctx)
+}
+
+// Status describes the table's health.
+func (t *Table) Status() Status { return t.role.status() }
+
+// Counters returns the table's counters.
+func (t *Table) Counters() Counters { return t.meters.counters() }
+
+// Configure durably replaces the settings.
+func (t *Table) Configure(s settings.Settings) error {
+	return t.change(context.Background(), func(context.Context) error {
+		if err := s.Validate(); err != nil {
+			return err
+		}
+		return t.role.configure(s)
+	})
+}
+
+// TrimBefore expires every record below offset.
+func (t *Table) TrimBefore(ctx context.Context, offset int64) error {
+	return t.change(ctx, func(ctx context.Context) error { return t.role.trimBefore(ctx, offset) })
+}
+
+// Compact does now all that the steps would do in time.
+func (t *Table) Compact(ctx context.Context) error { return t.change(ctx, t.role.compact) }
+
+// Roll closes the active segment, unless it is empty.
+func (t *Table) Roll() error {
+	return t.change(context.Background(), func(context.Context) error { return t.role.roll() })
+}
+
+// SaveIndex saves the key index, whether or not that is due.
+func (t *Table) SaveIndex() error { return t.change(context.Background(), t.role.saveIndex) }
+
+// Sync makes every write so far durable.
+func (t *Table) Sync() error {
+	return t.lifetime.run(context.Background(), func(context.Context) error { return t.role.sync() })
+}
+
+// change runs work that alters the table's files.
+func (t *Table) change(ctx context.Context, work func(context.Context) error) error {
+	if err := t.Writable(); err != nil {
+		return err
+	}
+	return t.lifetime.run(ctx, work)
+}
+
+// Close ends the table's work, syncs it, and saves the key index if the next opening would otherwise
 // replay much. Readers that hold a state may finish with it.
 func (t *Table) Close() error { return t.close(true) }
 
 // Abandon is Close for a table whose files are about to be removed.
 func (t *Table) Abandon() error { return t.close(false) }
 
-// beginClosing sets the flag first, so that whoever is woken by the end of life finds it.
-func (t *Table) beginClosing() {
-	t.closing.Store(true)
-	t.cancel()
-}
-
 func (t *Table) close(keep bool) error {
-	t.beginClosing()
-	if t.opts.Remote != nil {
-		t.opts.Remote.Close()
-	}
-	t.jobs.Lock()
-	defer t.jobs.Unlock()
-	t.awaitGroup() // Later ones see that it is closing.
-	if t.state.Load().closed {
-		return nil
-	}
-	if keep && t.log != nil && t.log.Err() == nil && t.snapshotDue(closingTail) {
-		if err := t.snapshot(context.Background()); err != nil {
-			t.opts.Logger.Warn("no snapshot was saved, so the next opening will be slower", "error", err)
-		}
-	}
-
-	t.stateMu.Lock()
-	defer t.stateMu.Unlock()
-	last := *t.state.Load()
-	last.closed = true
-	t.state.Store(&last)
-	last.Release()
-	if keep && t.log != nil {
-		t.prune() // No job is left to hold snapshotMu.
-	}
-	return t.source.Close()
+	t.states.BeginClose()
+	t.role.interrupt()
+	return t.lifetime.end(func() error { return t.role.close(keep) })
 }

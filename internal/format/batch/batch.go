@@ -151,8 +151,8 @@ func (b Batch) Producer() Producer {
 // Count is the number of records, by the header.
 func (b Batch) Count() int32 { return b.int32(atCount) }
 
-// Place gives the batch its offsets and leader epoch 0. The checksum covers neither.
-func (b Batch) Place(base int64) {
+// SetBaseOffset gives the batch its offsets and leader epoch 0. The checksum covers neither.
+func (b Batch) SetBaseOffset(base int64) {
 	be.PutUint64(b, uint64(base))
 	be.PutUint32(b[atLeaderEpoch:], 0)
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/bits"
 	"slices"
-	"time"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 )
@@ -27,7 +26,7 @@ type Builder struct {
 func (w *Builder) Reset(base int64, codec Codec) {
 	w.start(make([]byte, HeaderSize), false)
 	b := Batch(w.buf)
-	b.Place(base)
+	b.SetBaseOffset(base)
 	b[atMagic] = magic
 	be.PutUint16(b[atAttributes:], uint16(codec))
 	b.setProducer(NoProducer)
@@ -133,11 +132,10 @@ func (w *Builder) Finish() (Batch, error) {
 	return b, nil
 }
 
-// MaxKeyBytes bounds a new record's key.
-const MaxKeyBytes = 65_535
-
-// MaxLead is how far in the future a new record's time may lie. One further ahead would block retention.
-const MaxLead = time.Hour
-
-// EarliestTime keeps the difference between any two records' times within 64 bits of milliseconds.
-var EarliestTime = time.UnixMilli(-1 << 60)
+// Of returns a new, uncompressed batch of one record.
+func Of(r *Record) (Batch, error) {
+	var w Builder
+	w.Reset(r.Offset, None)
+	w.Add(r)
+	return w.Finish()
+}

@@ -139,3 +139,8 @@ func Write(fsys vfs.FS, dir string, m *Manifest) error {
 	}
 	return vfs.ReplaceFile(fsys, filepath.Join(dir, File), data)
 }
+
+// HasSeveral reports whether a table has any partition but 0.
+func (m *Manifest) HasSeveral(name string) bool {
+	return slices.ContainsFunc(m.Tables, func(e Entry) bool { return e.Name == name && e.Partition != 0 })
+}

@@ -7,10 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
-	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 var recordReaders = sync.Pool{New: func() any { return new(batch.Records) }}
 
 // Admit implements table.Remote. It claims only for a write that can succeed, and that writes something.
-func (r *Replica) Admit(ctx context.Context, w *table.Write) error {
+func (r *Replica) Admit(ctx context.Context, w *commit.Write) error {
 	if err := r.cluster.writable(); err != nil {
 		return err
 	}
@@ -31,8 +30,8 @@ func (r *Replica) Admit(ctx context.Context, w *table.Write) error {
 	if w.Batch == nil {
 		return nil
 	}
-	_, s := r.table.Settings()
-	if err := partition.CheckSize(s, w.Batch.Size()); err != nil {
+	s := r.settings()
+	if err := s.BatchLimit().Check(w.Batch.Size()); err != nil {
 		return err
 	}
 	it := recordReaders.Get().(*batch.Records)
@@ -68,10 +67,10 @@ func (r *Replica) checkRecord(record *batch.Record, s *settings.Settings) error 
 }
 
 // Fit implements table.Remote. It leaves room for records that compression makes larger.
-func (r *Replica) Fit(group []*table.Write) int {
+func (r *Replica) Fit(group []*commit.Write) int {
 	r.writer.queuedAt = group[0].Admitted
-	_, s := r.table.Settings()
-	room := min(min(s.MaxBatchBytes, s.SegmentBytes)*3/4-2*batch.HeaderSize, maxMergedBytes)
+	s := r.settings()
+	room := min(s.BatchLimit().Bytes*3/4-2*batch.HeaderSize, maxMergedBytes)
 	for i, w := range group {
 		room -= w.Weight
 		if room < 0 {
@@ -89,13 +88,13 @@ type merger struct {
 }
 
 // merge leaves the writes' batches as they are. Its result is valid until the next call.
-func (m *merger) merge(writes []*table.Write, codec batch.Codec) (batch.Batch, error) {
+func (m *merger) merge(writes []*commit.Write, codec batch.Codec) (batch.Batch, error) {
 	if len(writes) == 1 {
 		if cap(m.single) > maxMergedBytes {
 			m.single = nil
 		}
 		m.single = append(m.single[:0], writes[0].Batch...)
-		m.single.Place(0)
+		m.single.SetBaseOffset(0)
 		return m.single, nil
 	}
 	m.builder.Reset(0, codec)

@@ -98,7 +98,7 @@ func (r *Replica) Claim(ctx context.Context) error { return r.claim(ctx, true) }
 
 // claim does nothing if the partition has been claimed before, unless again is set.
 func (r *Replica) claim(ctx context.Context, again bool) error {
-	if err := errors.Join(r.table.Closed(), r.cluster.writable()); err != nil {
+	if err := errors.Join(r.states.Closed(), r.cluster.writable()); err != nil {
 		return err
 	}
 	ctx, cancel := r.bind(ctx)

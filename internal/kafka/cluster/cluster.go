@@ -34,7 +34,7 @@ type Options struct {
 	ReplicationFactor int
 	Timeout           time.Duration
 	WriterPrefix      string
-	Store             manager.Limits
+	Store             manager.StoreOptions
 }
 
 func (o *Options) complete() error {
@@ -86,7 +86,7 @@ func Open(ctx context.Context, dir string, opts Options) (*manager.Manager, erro
 	limits := opts.Store
 	limits.ReadOnly = false // That is about the topics: their replicas are always written.
 	stop := context.AfterFunc(ctx, c.cancel)
-	m, err := manager.Open(dir, manager.Options{Limits: limits, Cluster: c})
+	m, err := manager.Open(dir, manager.Options{StoreOptions: limits, Cluster: c})
 	if !stop() {
 		if err == nil {
 			_ = m.Close() // No table was opened.

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
@@ -59,14 +59,14 @@ type attempt struct {
 	setbacks int
 }
 
-// Prepare implements table.Sink.
-func (r *Replica) Prepare(context.Context) error {
+// Prepare implements commit.Sink.
+func (r *Replica) Prepare() error {
 	w := &r.writer
 	if !w.again {
 		w.checked = attempt{}
 	}
 	w.again = false
-	if err := r.table.Log().Err(); err != nil {
+	if err := r.feed.Err(); err != nil {
 		return err
 	}
 	if err := r.takeTurn(r.life); err != nil {
@@ -81,13 +81,13 @@ func (r *Replica) Prepare(context.Context) error {
 			return w.stall.note(err)
 		}
 	}
-	state := r.table.Last()
-	w.checked.end, w.checked.instance = state.End, state.Set.Meta.Instance
+	state := r.states.Last()
+	w.checked.end, w.checked.instance = state.End, state.Set.Meta.CopyID
 	return nil
 }
 
-// Append implements table.Sink.
-func (r *Replica) Append(_ context.Context, accepted, group []*table.Write) (int, error) {
+// Append implements commit.Sink.
+func (r *Replica) Append(accepted, group []*commit.Write) (int, error) {
 	if err := r.takeTurn(r.life); err != nil {
 		return 0, err
 	}
@@ -96,9 +96,9 @@ func (r *Replica) Append(_ context.Context, accepted, group []*table.Write) (int
 	if len(accepted) == 0 {
 		err = r.confirm(r.life, group)
 	} else {
-		err = r.commit(r.life, accepted, group)
+		err = r.transact(r.life, accepted, group)
 	}
-	r.writer.again = errors.Is(err, table.ErrStale)
+	r.writer.again = errors.Is(err, commit.ErrStale)
 	if err != nil {
 		return 0, r.writer.stall.note(err)
 	}
@@ -106,7 +106,7 @@ func (r *Replica) Append(_ context.Context, accepted, group []*table.Write) (int
 }
 
 // confirm makes sure that the verdicts on a group that writes nothing came from no outdated state.
-func (r *Replica) confirm(ctx context.Context, group []*table.Write) error {
+func (r *Replica) confirm(ctx context.Context, group []*commit.Write) error {
 	if r.writer.checked.level {
 		return nil
 	}
@@ -119,15 +119,15 @@ func (r *Replica) confirm(ctx context.Context, group []*table.Write) error {
 
 // checkUntouched returns ErrStale if the replica has records that the group's check may have
 // missed, for a key that it expects.
-func (r *Replica) checkUntouched(writes []*table.Write) error {
-	state, err := r.table.PinLast()
+func (r *Replica) checkUntouched(writes []*commit.Write) error {
+	state, err := r.states.PinLast()
 	if err != nil {
 		return err
 	}
 	defer state.Release()
 	checked := &r.writer.checked
-	if state.Set.Meta.Instance != checked.instance {
-		return table.ErrStale
+	if state.Set.Meta.CopyID != checked.instance {
+		return commit.ErrStale
 	}
 	for _, w := range writes {
 		for i := 0; i < len(w.Expect) && state.End > checked.end; i++ {
@@ -136,22 +136,22 @@ func (r *Replica) checkUntouched(writes []*table.Write) error {
 				return err
 			}
 			if latest.Kind != 0 && latest.Offset >= checked.end {
-				return table.ErrStale
+				return commit.ErrStale
 			}
 		}
 	}
 	return nil
 }
 
-func (r *Replica) commit(ctx context.Context, accepted, group []*table.Write) error {
+func (r *Replica) transact(ctx context.Context, accepted, group []*commit.Write) error {
 	w := &r.writer
 	if err := r.checkFence(); err != nil {
 		return err
 	}
 	if w.unsure {
-		return table.ErrStale // A Claim has failed since Prepare.
+		return commit.ErrStale // A Claim has failed since Prepare.
 	}
-	_, s := r.table.Settings()
+	s := r.settings()
 	b, err := w.merge(accepted, s.Codec())
 	if err != nil {
 		return err
@@ -176,7 +176,7 @@ func (r *Replica) commit(ctx context.Context, accepted, group []*table.Write) er
 }
 
 // stage puts a batch into the log, in an open transaction, and checks what came before it.
-func (r *Replica) stage(ctx context.Context, b batch.Batch, accepted, group []*table.Write) (base int64, err error) {
+func (r *Replica) stage(ctx context.Context, b batch.Batch, accepted, group []*commit.Write) (base int64, err error) {
 	w := &r.writer
 	if err := w.begin(ctx); err != nil {
 		return 0, err
@@ -209,14 +209,14 @@ func (r *Replica) giveUp(ctx context.Context, cause error, began time.Time) erro
 		return cause // There is no time to ask more. The next write, or the coordinator's clock, aborts it.
 	}
 	// An open transaction holds up every reader. After a refused batch the sequence is not certain.
-	if err := w.finish(ctx, false); err == nil && errors.Is(cause, table.ErrStale) {
+	if err := w.finish(ctx, false); err == nil && errors.Is(cause, commit.ErrStale) {
 		w.unsure = false
 	}
 	if errors.Is(cause, errs.ErrTooLarge) {
-		before, _ := r.table.Settings()
+		before := r.settings()
 		_ = r.refresh(ctx) // Without it, the refusal stands.
-		if now, _ := r.table.Settings(); *now != *before {
-			return table.ErrStale // Under the lowered limit, the group's smaller writes may still fit.
+		if *r.settings() != *before {
+			return commit.ErrStale // Under the lowered limit, the group's smaller writes may still fit.
 		}
 	}
 	return cause
@@ -234,7 +234,7 @@ func (r *Replica) setback(cause error, overruled bool, began time.Time) error {
 		return fmt.Errorf("%s aborted the write to table %s again and again: %w; check the brokers, or raise Options.Timeout",
 			r.cluster, r.link.key, cause)
 	}
-	return table.ErrStale
+	return commit.ErrStale
 }
 
 // conclude commits the staged batch, and returns nil once the table shows it. A refusal proves

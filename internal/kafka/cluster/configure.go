@@ -9,10 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
-	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
 // refresh is one attempt at giving the replica the topic's settings.
@@ -29,14 +29,14 @@ func (r *Replica) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	meta, err := r.meta()
+	meta, err := r.feed.Meta()
 	if err == nil && meta.Replica.Partitions != leader.partitions {
-		err = r.table.Log().Commit(func(m *partition.Meta) { m.Replica.Partitions = leader.partitions })
+		err = r.feed.SetPartitions(leader.partitions)
 	}
 	if err != nil || sameTopic(meta.Settings, s) {
 		return err
 	}
-	return r.table.StoreSettings(s)
+	return r.feed.SetSettings(s)
 }
 
 // Configure implements table.Remote.
@@ -67,14 +67,14 @@ func (r *Replica) Configure(s settings.Settings) error {
 	if err != nil {
 		return err
 	}
-	return r.table.StoreSettings(s)
+	return r.feed.SetSettings(s)
 }
 
 func (r *Replica) checkNoCursors() error {
 	if _, err := r.reach(r.life, readCommitted); err != nil {
 		return err
 	}
-	cursors, err := r.table.CursorsBelow(r.table.Last().End)
+	cursors, err := r.feed.CursorsBelow(r.states.Last().End)
 	if len(cursors) > 0 {
 		return fmt.Errorf("%w: table %s holds cursors, which Kafka's retention would expire; keep projections in a table without one",
 			errors.ErrUnsupported, r.link.key)
@@ -90,12 +90,9 @@ func (r *Replica) TrimBefore(ctx context.Context, offset int64) error {
 	if _, err := r.reach(ctx, readCommitted); err != nil {
 		return err
 	}
-	switch state := r.table.Last(); {
-	case offset < 0 || offset > state.End:
-		return fmt.Errorf("%w: table %s cannot be trimmed before offset %d; give one from 0 to its end, which is %d",
-			errs.ErrInvalid, r.link.key, offset, state.End)
-	case offset <= state.Start():
-		return nil
+	now := r.states.Last()
+	if err := table.CheckTrim(now, offset); err != nil || offset <= now.Start() {
+		return err
 	}
 	if err := r.carryCursors(ctx, offset); err != nil {
 		return err
@@ -113,20 +110,17 @@ func (r *Replica) TrimBefore(ctx context.Context, offset int64) error {
 
 // carryCursors writes again the cursors that a trim would take.
 func (r *Replica) carryCursors(ctx context.Context, offset int64) error {
-	cursors, err := r.table.CursorsBelow(offset)
+	cursors, err := r.feed.CursorsBelow(offset)
 	if len(cursors) > 0 && !r.Claimed() {
 		return fmt.Errorf("%w: table %s has cursors below offset %d, which only its writer can carry past a trim; claim it first",
 			errors.ErrUnsupported, r.link.key, offset)
 	}
 	for i := 0; i < len(cursors) && err == nil; i++ {
 		c := &cursors[i]
-		var b batch.Builder
-		b.Reset(0, batch.None)
-		b.Add(c)
-		w := table.Write{Expect: []table.Expectation{{Key: string(c.Key), ByValue: true, Value: c.Value}}}
-		w.Batch, err = b.Finish()
+		w := commit.Write{Expect: []commit.Expectation{{Key: string(c.Key), ByValue: true, Value: c.Value}}}
+		w.Batch, err = batch.Of(c)
 		if err == nil {
-			err = r.table.Commit(ctx, &w)
+			err = r.feed.Write(ctx, &w)
 		}
 		if errors.Is(err, errs.ErrConflict) {
 			err = nil // It has moved, and so is above the trim.

@@ -7,14 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
 
 const (
 	// refreshInterval is how soon a replica learns of settings that were changed elsewhere.
 	refreshInterval = 10 * time.Second
-	// maxTail is how many records a first load lets into the key index's memory before it saves them.
-	maxTail = 4 << 20
 )
 
 // A follower is the goroutine that copies a partition into its replica, and what only it knows.
@@ -22,7 +20,7 @@ type follower struct {
 	*Replica
 	refreshedAt time.Time
 	load        load
-	levelAt     int64 // as in partition.Replica, which has an older value
+	caughtUpAt  int64 // as in logmeta.Replica, which has an older value
 	condemned   bool  // a rebuild has failed, and nothing may be added to what it left
 	idle        bool  // the next fetch may wait for records; one that a caller may be waiting for must not
 
@@ -54,11 +52,11 @@ func (f *follower) run() {
 }
 
 func (f *follower) step(ctx context.Context) error {
-	meta, err := f.meta()
+	meta, err := f.feed.Meta()
 	if err != nil {
 		return err
 	}
-	if f.condemned || meta.Replica.Fill == partition.Void {
+	if f.condemned || meta.Replica.Fill == logmeta.Resetting {
 		return f.rebuild(ctx, "an earlier rebuild was cut short")
 	}
 	if time.Since(f.refreshedAt) > refreshInterval {
@@ -67,9 +65,9 @@ func (f *follower) step(ctx context.Context) error {
 		}
 		f.refreshedAt = time.Now()
 	}
-	from := place{f.table.Log().End(), noEpoch}
+	from := place{f.feed.End(), noEpoch}
 	if from.offset > meta.Start {
-		from.epoch = partition.LeaderEpoch(meta.Lineage.At(from.offset))
+		from.epoch = logmeta.LeaderEpoch(meta.Lineage.At(from.offset))
 	}
 	c, err := f.next(ctx, from)
 	if errors.Is(err, errDiverged) {
@@ -112,16 +110,16 @@ func (f *follower) apply(ctx context.Context, c *chunk) error {
 	}
 	f.witness(c.transactions)
 	if c.to.offset > c.from.offset {
-		if err := f.table.Replicate(c.entries, c.to.offset); err != nil {
+		if err := f.feed.Append(c.entries, c.to.offset); err != nil {
 			return err
 		}
 	}
-	meta, err := f.meta()
+	meta, err := f.feed.Meta()
 	if err != nil {
 		return err
 	}
 	if start := min(c.start, c.to.offset); start > meta.Start {
-		if err := f.table.ReplicateStart(start); err != nil {
+		if err := f.feed.MoveStart(start); err != nil {
 			return err
 		}
 	}
@@ -131,9 +129,8 @@ func (f *follower) apply(ctx context.Context, c *chunk) error {
 		return err
 	}
 	f.advance(c, whole, f.load.repeats < maxRepeats)
-	if !whole && f.table.Tail() > maxTail {
-		// No scheduler knows the table yet. A failure costs only memory, and is logged.
-		_ = f.table.Snapshot(false)
+	if !whole {
+		f.feed.SaveIndexIfLarge()
 	}
 	return nil
 }
@@ -143,7 +140,7 @@ func (f *follower) extendLineage(ctx context.Context, changes []epochChange) err
 	if len(changes) == 0 {
 		return nil
 	}
-	var epochs []partition.Epoch
+	var epochs []logmeta.Epoch
 	for _, change := range changes {
 		found, err := f.epochsOf(ctx, change)
 		if err != nil {
@@ -151,22 +148,12 @@ func (f *follower) extendLineage(ctx context.Context, changes []epochChange) err
 		}
 		epochs = append(epochs, found...)
 	}
-	return f.table.Log().Commit(func(m *partition.Meta) {
-		// A crash may have left epochs whose records never came.
-		for n := len(m.Lineage); n > 1 && m.Lineage[n-1].First >= changes[0].after; n-- {
-			m.Lineage = m.Lineage[:n-1]
-		}
-		for _, e := range epochs {
-			if e.ID > m.Lineage[len(m.Lineage)-1].ID {
-				m.Lineage = m.Lineage.Extend(e, m.Start)
-			}
-		}
-	})
+	return f.feed.AddEpochs(changes[0].after, epochs)
 }
 
 // epochsOf asks the leader which epochs began inside a hole, and where. Every replica then has the
 // same lineage, whatever was compacted before it came, and accepts the others' positions.
-func (f *follower) epochsOf(ctx context.Context, change epochChange) (epochs []partition.Epoch, err error) {
+func (f *follower) epochsOf(ctx context.Context, change epochChange) (epochs []logmeta.Epoch, err error) {
 	for epoch, first := change.epoch, change.first; ; {
 		earlier, began := int32(noEpoch), change.after
 		if first > change.after && epoch > 0 {
@@ -176,7 +163,7 @@ func (f *follower) epochsOf(ctx context.Context, change epochChange) (epochs []p
 			}
 		}
 		first = min(max(began, change.after), first)
-		epochs = append(epochs, partition.Epoch{ID: lineageID(f.link.topicID, f.link.key, epoch), First: first})
+		epochs = append(epochs, logmeta.Epoch{ID: lineageID(f.link.topicID, f.link.key, epoch), First: first})
 		if first == change.after || earlier < 0 || earlier >= epoch {
 			slices.Reverse(epochs)
 			return epochs, nil

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/foldlog/foldlog/internal/format/manifest"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
 
 // noEpoch is Kafka's leader epoch for "not known".
@@ -26,7 +26,7 @@ const (
 
 // lineageID names a leader epoch of one partition of one topic.
 func lineageID(topic [16]byte, key manifest.Key, leaderEpoch int32) uint64 {
-	return partition.ReplicaEpoch(uint32(xxhash.Sum64(binary.BigEndian.AppendUint32(topic[:], uint32(key.Partition)))), leaderEpoch)
+	return logmeta.ReplicaEpoch(uint32(xxhash.Sum64(binary.BigEndian.AppendUint32(topic[:], uint32(key.Partition)))), leaderEpoch)
 }
 
 // A link sends single attempts at requests to the leader of one partition. It has connections of

@@ -10,19 +10,22 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
-	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/base/notify"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
 
 // closeGrace is how long Close lets a commit finish, whose outcome would otherwise be unknown.
 const closeGrace = 2 * time.Second
 
-// Replica implements manager.Replica: it follows one partition, and writes to it once claimed.
+// Replica implements table.Remote: it follows one partition, and writes to it once claimed.
 type Replica struct {
 	cluster *Cluster
-	table   *table.Table
+	feed    *table.Feed
+	states  *state.Machine
 	link    *link
 	logger  hclog.Logger
 
@@ -37,7 +40,7 @@ type Replica struct {
 	configuring sync.Mutex // held from reading the topic's settings until they are stored
 
 	mu      sync.Mutex    // guards the rest; the last lock taken, and never held across I/O
-	changed chan struct{} // closed and replaced when any of it changes
+	changed notify.Signal // woken when any of it changes
 	shown   standing
 	rights  rights
 	shared  bool  // Start has returned, so the table has readers
@@ -53,9 +56,9 @@ type standing struct {
 	progress     int64 // counts the fetches that brought something
 }
 
-// Replica implements manager.Cluster.
-func (c *Cluster) Replica(key manifest.Key) manager.Replica {
-	r := &Replica{cluster: c, link: &link{cluster: c, key: key}, turn: make(chan struct{}, 1), changed: make(chan struct{})}
+// Remote implements manager.Cluster.
+func (c *Cluster) Remote(key manifest.Key) table.Remote {
+	r := &Replica{cluster: c, link: &link{cluster: c, key: key}, turn: make(chan struct{}, 1)}
 	r.life, r.cancel = context.WithCancelCause(context.Background())
 	r.writer.session = session{link: r.link, id: fmt.Sprintf("%s%s/%d", c.opts.WriterPrefix, key.Name, key.Partition)}
 	r.logger = hclog.NewNullLogger()
@@ -65,14 +68,14 @@ func (c *Cluster) Replica(key manifest.Key) manager.Replica {
 	return r
 }
 
-// Start implements manager.Replica. It catches up, unless the cluster is down and the replica can
+// Start implements table.Remote. It catches up, unless the cluster is down and the replica can
 // be read as it is.
-func (r *Replica) Start(t *table.Table) (err error) {
-	c, state := r.cluster, t.Last()
+func (r *Replica) Start(feed *table.Feed) (err error) {
+	c, state := r.cluster, feed.States().Last()
 	meta := state.Set.Meta
-	r.table = t
-	r.shown = standing{whole: meta.Replica.Fill == partition.Whole, start: meta.Start, end: state.End}
-	r.link.topicID, r.link.leastEpoch = meta.Replica.TopicID, partition.LeaderEpoch(meta.Lineage.At(state.End))
+	r.feed, r.states = feed, feed.States()
+	r.shown = standing{whole: meta.Replica.Fill == logmeta.Complete, start: meta.Start, end: state.End}
+	r.link.topicID, r.link.leastEpoch = meta.Replica.TopicID, logmeta.LeaderEpoch(meta.Lineage.At(state.End))
 	r.link.client, err = c.newClient()
 	if err != nil {
 		return err
@@ -86,8 +89,8 @@ func (r *Replica) Start(t *table.Table) (err error) {
 		return err
 	}
 
-	f := &follower{Replica: r, levelAt: meta.Replica.LevelAt, load: load{goal: -1}}
-	if meta.Replica.Fill == partition.Loading && state.End == meta.Start {
+	f := &follower{Replica: r, caughtUpAt: meta.Replica.CaughtUpAt, load: load{goal: -1}}
+	if meta.Replica.Fill == logmeta.Loading && state.End == meta.Start {
 		f.beginLoad()
 	}
 	if err != nil {
@@ -120,23 +123,15 @@ func (r *Replica) handOver(trouble error) bool {
 	return r.shared
 }
 
-// meta returns the log's metadata, which is ahead of the table's while its state is withheld.
-func (r *Replica) meta() (*partition.Meta, error) {
-	v, err := r.table.Log().Pin()
-	if err != nil {
-		return nil, err
-	}
-	defer v.Release()
-	return v.Meta, nil
-}
+// settings returns the replica's settings, with defaults.
+func (r *Replica) settings() *settings.Settings { return &r.states.Last().Set.Settings }
 
 // change runs edit under mu, and wakes whoever waits.
 func (r *Replica) change(edit func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	edit()
-	close(r.changed)
-	r.changed = make(chan struct{})
+	r.changed.Wake()
 }
 
 // unsettle notes that the state is about to fall behind the log, and reports whether it has readers.
@@ -147,7 +142,7 @@ func (r *Replica) unsettle() (shared bool) {
 
 // advance notes a chunk that has been stored.
 func (r *Replica) advance(c *chunk, whole, useful bool) {
-	state := r.table.Last()
+	state := r.states.Last()
 	r.change(func() {
 		r.shown = standing{whole, true, state.Start(), state.End, c.stable, c.high, r.shown.progress}
 		r.trouble = nil
@@ -185,7 +180,7 @@ func (r *Replica) Status() (lag int64, err error) {
 
 // CatchUp implements table.Remote.
 func (r *Replica) CatchUp(ctx context.Context) error {
-	if err := r.table.Closed(); err != nil {
+	if err := r.states.Closed(); err != nil {
 		return err
 	}
 	ctx, cancel := r.bind(ctx)
@@ -242,7 +237,7 @@ func (r *Replica) await(ctx context.Context, done func(standing) bool) error {
 	defer timer.Stop()
 	for progress, late := int64(-1), false; ; {
 		r.mu.Lock()
-		shown, trouble, changed := r.shown, r.trouble, r.changed
+		shown, trouble, changed := r.shown, r.trouble, r.changed.Next()
 		r.mu.Unlock()
 		switch {
 		case shown.whole && shown.checked && done(shown):

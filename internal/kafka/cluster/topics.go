@@ -13,7 +13,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
 
 // Topics implements manager.Cluster. It leaves out Kafka's own.
@@ -62,7 +62,7 @@ func (c *Cluster) Partitions(name string) (int, error) {
 }
 
 // Describe implements manager.Cluster.
-func (c *Cluster) Describe(key manifest.Key, meta *partition.Meta, create bool) error {
+func (c *Cluster) Describe(key manifest.Key, meta *logmeta.Meta, create bool) error {
 	held := meta.Replica.TopicID
 	if err := checkSupported(meta.Settings); err != nil {
 		return err
@@ -89,8 +89,8 @@ func (c *Cluster) Describe(key manifest.Key, meta *partition.Meta, create bool) 
 	if key.Partition >= len(t.Partitions) {
 		return fmt.Errorf("%w: topic %s has no partition %d; use 0 to %d", errs.ErrNotFound, key.Name, key.Partition, len(t.Partitions)-1)
 	}
-	meta.Replica = partition.Replica{TopicID: t.TopicID, Partitions: len(t.Partitions), Fill: partition.Loading}
-	meta.Lineage = partition.Lineage{{ID: lineageID(t.TopicID, key, noEpoch)}}
+	meta.Replica = logmeta.Replica{TopicID: t.TopicID, Partitions: len(t.Partitions), Fill: logmeta.Loading}
+	meta.Lineage = logmeta.Lineage{{ID: lineageID(t.TopicID, key, noEpoch)}}
 	return nil
 }
 
@@ -149,7 +149,7 @@ func (c *Cluster) requestTopic(ctx context.Context, v view, name string, s setti
 }
 
 // Drop implements manager.Cluster. It deletes by id, so a retry cannot take a topic's successor.
-func (c *Cluster) Drop(name string, held partition.Replica) error {
+func (c *Cluster) Drop(name string, held logmeta.Replica) error {
 	if err := c.writable(); err != nil {
 		return err
 	}

@@ -18,6 +18,6 @@ func (c *conn) checkAhead(p *fetchPartition) {
 	if !ok || lack <= 0 || until.Offset >= p.state.End {
 		return
 	}
-	g := gathering{conn: c, room: lack}
+	g := fetchBuilder{conn: c, room: lack}
 	_, _ = g.read(&fetchPartition{served: p.served, state: p.state, offset: until.Offset, maxBytes: lack})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 )
@@ -69,12 +70,12 @@ func (c *catalog) partition(topic string, n int32) (*served, error) {
 }
 
 // pin returns a partition and its state, for the caller to Release.
-func (c *catalog) pin(topic string, n int32) (*served, *table.State, error) {
+func (c *catalog) pin(topic string, n int32) (*served, *state.State, error) {
 	p, err := c.partition(topic, n)
 	if err != nil {
 		return nil, nil, err
 	}
-	state, err := p.Pin()
+	state, err := p.States().Pin()
 	if errors.Is(err, errs.ErrClosed) {
 		c.forget(manifest.Key{Name: topic, Partition: int(n)}) // Another process may have made it anew.
 	}

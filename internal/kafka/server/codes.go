@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 )
 
 // A refusal is an error whose Kafka code has been chosen.
@@ -32,8 +32,8 @@ var clientFaults = []struct {
 	err  error
 	code *kerr.Error
 }{
-	{table.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
-	{table.ErrOldEpoch, kerr.InvalidProducerEpoch},
+	{commit.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
+	{commit.ErrOldEpoch, kerr.InvalidProducerEpoch},
 	{errs.ErrNotFound, kerr.UnknownTopicOrPartition},
 	{errs.ErrClosed, kerr.UnknownTopicOrPartition},
 	{errs.ErrTooLarge, kerr.MessageTooLarge},

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 )
 
@@ -29,7 +30,7 @@ type fetchPartition struct {
 	maxBytes int64
 
 	served *served
-	state  *table.State // pinned while pieces point into its segments
+	state  *state.State // pinned while pieces point into its segments
 	pieces []piece
 	code   int16
 }
@@ -108,7 +109,7 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 			}
 			return err
 		}
-		seen := map[*table.Table]*table.State{}
+		seen := map[*table.Table]*state.State{}
 		f.each(func(_ string, p *fetchPartition) {
 			if seen[p.served.Table] == nil {
 				seen[p.served.Table] = p.state
@@ -121,8 +122,8 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 }
 
 // gather answers every partition from its current state.
-func (c *conn) gather(f *fetchRequest) *gathering {
-	g := &gathering{conn: c, room: f.maxBytes}
+func (c *conn) gather(f *fetchRequest) *fetchBuilder {
+	g := &fetchBuilder{conn: c, room: f.maxBytes}
 	f.each(func(topic string, p *fetchPartition) {
 		var err error
 		p.served, p.state, err = c.catalog.pin(topic, p.number)
@@ -138,16 +139,16 @@ func (c *conn) gather(f *fetchRequest) *gathering {
 }
 
 // awaitAny returns when a table's state is no longer the one seen, or at the deadline.
-func awaitAny(ctx context.Context, seen map[*table.Table]*table.State, deadline time.Time) error {
+func awaitAny(ctx context.Context, seen map[*table.Table]*state.State, deadline time.Time) error {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	var waiting sync.WaitGroup
 	for t, state := range seen {
 		if len(seen) == 1 {
-			return t.Wait(ctx, state, nil)
+			return t.States().Wait(ctx, state, nil)
 		}
 		waiting.Go(func() {
-			_ = t.Wait(ctx, state, nil) // Whatever ends one wait ends all.
+			_ = t.States().Wait(ctx, state, nil) // Whatever ends one wait ends all.
 			cancel()
 		})
 	}

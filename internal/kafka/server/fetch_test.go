@@ -66,7 +66,7 @@ func TestConsumersGetWhatSubscribersGet(t *testing.T) {
 
 func changeAtRandom(t *testing.T, random *rand.Rand, table *store.Table) {
 	key := func() string { return fmt.Sprint("key", random.IntN(60)) }
-	switch stats, dice := table.Stats(), random.IntN(40); dice {
+	switch stats, jitterSeed := table.Stats(), random.IntN(40); jitterSeed {
 	case 0:
 		require.NoError(t, table.Compact(t.Context()))
 	case 1:
@@ -80,7 +80,7 @@ func changeAtRandom(t *testing.T, random *rand.Rand, table *store.Table) {
 			for range 1 + random.IntN(6) {
 				b.Put(key(), fmt.Appendf(nil, "%0*d", random.IntN(1500), random.Uint64()))
 			}
-			if b.Delete(key()); dice < 12 {
+			if b.Delete(key()); jitterSeed < 12 {
 				moveCursor(table, b)
 			}
 		})

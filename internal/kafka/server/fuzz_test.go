@@ -90,7 +90,7 @@ func FuzzRequests(f *testing.F) {
 		require.NoError(t, err)
 		apply(t, table, func(b *store.Batch) { b.Put("a", nil); b.Put("b", nil); moveCursor(table, b) })
 		put(t, table, "c", "")
-		require.NoError(t, m.Opened()[0].Log().Roll())
+		require.NoError(t, m.Opened()[0].Roll())
 		apply(t, table, func(b *store.Batch) { b.Erase("a") })
 
 		var log syncBuffer

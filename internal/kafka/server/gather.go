@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -23,8 +23,8 @@ const (
 // errFull ends a partition's records.
 var errFull = errors.New("the response has no more room")
 
-// gathering is one attempt at a Fetch response.
-type gathering struct {
+// fetchBuilder is one attempt at a Fetch response.
+type fetchBuilder struct {
 	conn *conn
 	room int64 // for more records
 	size int64 // of the records so far
@@ -36,7 +36,7 @@ type gathering struct {
 }
 
 // afford reports whether the response may use n more bytes of memory.
-func (g *gathering) afford(n int64) bool {
+func (g *fetchBuilder) afford(n int64) bool {
 	if lack := g.spent + n - g.taken - creditBytes; lack > 0 {
 		lack = max(lack, creditBytes)
 		if !g.conn.take(lack) {
@@ -50,12 +50,12 @@ func (g *gathering) afford(n int64) bool {
 }
 
 // read returns a partition's records from the offset asked for. Damage is an error only once it comes first.
-func (g *gathering) read(p *fetchPartition) ([]piece, error) {
+func (g *fetchBuilder) read(p *fetchPartition) ([]piece, error) {
 	state := p.state
 	if p.offset < state.Start() || p.offset > state.End {
 		return nil, refuse(kerr.OffsetOutOfRange, "offset %d is not from %d to %d", p.offset, state.Start(), state.End)
 	}
-	r := reading{gathering: g, clean: &p.served.clean, state: state, left: min(p.maxBytes, g.room), reached: p.offset, sent: p.offset}
+	r := reading{fetchBuilder: g, clean: &p.served.clean, state: state, left: min(p.maxBytes, g.room), reached: p.offset, sent: p.offset}
 	err := r.readSegments()
 	if r.reached > r.sent {
 		r.skipTo(r.reached)
@@ -68,9 +68,9 @@ func (g *gathering) read(p *fetchPartition) ([]piece, error) {
 
 // reading collects one partition's records.
 type reading struct {
-	*gathering
+	*fetchBuilder
 	clean  *cleanSpans
-	state  *table.State
+	state  *state.State
 	left   int64 // how much more of the log may be gone through
 	pieces []piece
 
@@ -107,7 +107,7 @@ func (r *reading) readSegment(seg *segment.Segment) error {
 			}
 			at, err = r.addClean(seg, at, until)
 		} else {
-			err = r.conn.sifters.with(func(s *sifter) (err error) {
+			err = r.conn.batchFilters.with(func(s *batchFilter) (err error) {
 				defer s.shrink()
 				at, err = r.addRun(s, seg, at)
 				return err
@@ -119,7 +119,7 @@ func (r *reading) readSegment(seg *segment.Segment) error {
 
 // addClean adds batches that need no look. As from a broker, the last may be cut short, and the
 // first of a response is whole whatever its size.
-func (r *reading) addClean(seg *segment.Segment, at, until segment.Place) (segment.Place, error) {
+func (r *reading) addClean(seg *segment.Segment, at, until segment.Boundary) (segment.Boundary, error) {
 	size := until.Position - at.Position
 	if size <= r.left {
 		return until, r.advance(until.Offset, size, r.refer(seg, at.Position, size))
@@ -152,7 +152,7 @@ func (r *reading) advance(next, size int64, added bool) error {
 }
 
 // addRun checks the next batches, adds what a client may see of them, and notes which are clean.
-func (r *reading) addRun(s *sifter, seg *segment.Segment, at segment.Place) (_ segment.Place, err error) {
+func (r *reading) addRun(s *batchFilter, seg *segment.Segment, at segment.Boundary) (_ segment.Boundary, err error) {
 	s.run, _, err = seg.Read(s.run, at, r.state.End, min(runBytes, r.left))
 	if err != nil {
 		return at, err
@@ -184,7 +184,7 @@ func (r *reading) addRun(s *sifter, seg *segment.Segment, at segment.Place) (_ s
 		if err != nil {
 			return at, err
 		}
-		next := segment.Place{Position: at.Position + b.Size(), Offset: b.NextOffset()}
+		next := segment.Boundary{Position: at.Position + b.Size(), Offset: b.NextOffset()}
 		if !same || !mapped {
 			r.clean.add(r.state, seg, cleanFrom.Position, at)
 			cleanFrom = next

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -75,11 +75,11 @@ func (c *conn) lookUp(ctx context.Context, topic string, n int32, ask int64) (fo
 }
 
 // eachVisible calls visit on the records from offset from up to end that clients see, until it returns false.
-func eachVisible(state *table.State, from, end int64, visit func(mark) bool) error {
+func eachVisible(state *state.State, from, end int64, visit func(mark) bool) error {
 	var failure error
-	err := partition.View{Set: state.Set, End: min(end, state.End)}.Each(from, func(r *partition.Reader) bool {
+	err := partition.Extent{SegmentSet: state.Set, End: min(end, state.End)}.Each(from, func(r *partition.Reader) bool {
 		var ok bool
-		ok, failure = visible(state, &r.Record)
+		ok, failure = state.Visible(&r.Record)
 		if !ok || failure != nil {
 			return failure == nil
 		}
@@ -89,7 +89,7 @@ func eachVisible(state *table.State, from, end int64, visit func(mark) bool) err
 }
 
 // firstSince finds the first record whose time is ms or later.
-func firstSince(state *table.State, ms int64) (mark, error) {
+func firstSince(state *state.State, ms int64) (mark, error) {
 	from, err := state.Log().OffsetAt(ms)
 	if err != nil {
 		return noMark, err
@@ -105,7 +105,7 @@ func firstSince(state *table.State, ms int64) (mark, error) {
 }
 
 // newest finds the first record that has the largest time.
-func newest(state *table.State) (mark, error) {
+func newest(state *state.State) (mark, error) {
 	summaries := slices.DeleteFunc(state.Set.Summaries(), func(s segment.Summary) bool { return s.Size == 0 })
 	if len(summaries) == 0 {
 		return noMark, nil

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/commit"
 )
 
 // maxParallelCommits is how many partitions of one request wait for their syncs together.
@@ -60,7 +60,7 @@ func (c *conn) produce(ctx context.Context, r request) error {
 	inParallel(p.batches, func(b producedBatch) {
 		t := &p.response.Topics[b.topic]
 		answer := &t.Partitions[b.slot]
-		if err := c.contain(func() error { return c.commit(p, t.Topic, b.records, answer) }); err != nil {
+		if err := c.contain(func() error { return c.store(p, t.Topic, b.records, answer) }); err != nil {
 			answer.ErrorCode, answer.ErrorMessage = c.explain(err)
 			c.warn("refused a batch", "client", c.socket.RemoteAddr(), "topic", fmt.Sprintf("%.250s", t.Topic), "error", err)
 			refused.Store(true)
@@ -92,10 +92,10 @@ func inParallel(batches []producedBatch, commit func(producedBatch)) {
 	running.Wait()
 }
 
-var writes = sync.Pool{New: func() any { return new(table.Write) }}
+var writes = sync.Pool{New: func() any { return new(commit.Write) }}
 
-// commit returns once the batch is as durable as a Put would be, whatever acks says.
-func (c *conn) commit(p *produceRequest, topic string, records []byte, answer *kmsg.ProduceResponseTopicPartition) error {
+// store returns once the batch is as durable as a Put would be, whatever acks says.
+func (c *conn) store(p *produceRequest, topic string, records []byte, answer *kmsg.ProduceResponseTopicPartition) error {
 	switch {
 	case p.transactional:
 		return c.refuseTransaction()
@@ -115,10 +115,10 @@ func (c *conn) commit(p *produceRequest, topic string, records []byte, answer *k
 	if err != nil {
 		return err
 	}
-	w := writes.Get().(*table.Write)
+	w := writes.Get().(*commit.Write)
 	w.Batch = b
-	if err = t.Commit(context.Background(), w); err == nil {
-		answer.BaseOffset, answer.LogStartOffset = w.Last-int64(b.Count())+1, t.Last().Start()
+	if err = t.Write(context.Background(), w); err == nil {
+		answer.BaseOffset, answer.LogStartOffset = w.Last-int64(b.Count())+1, t.States().Last().Start()
 	}
 	w.Batch = nil
 	writes.Put(w)

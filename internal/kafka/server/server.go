@@ -36,9 +36,9 @@ type Server struct {
 	catalog *catalog
 	memory  budget
 
-	inflaters slots[[]byte]
-	sifters   slots[sifter]
-	searches  slots[struct{}]
+	inflaters    slots[[]byte]
+	batchFilters slots[batchFilter]
+	searches     slots[struct{}]
 
 	mu      sync.Mutex // guards the rest; never held across I/O
 	conns   map[*conn]struct{}
@@ -50,7 +50,7 @@ type Server struct {
 func New(store *manager.Manager, logger hclog.Logger) *Server {
 	return &Server{
 		logger: logger, limits: defaultLimits, catalog: newCatalog(store, logger),
-		inflaters: newSlots[[]byte](maxInflaters), sifters: newSlots[sifter](maxSifters), searches: newSlots[struct{}](maxSearches),
+		inflaters: newSlots[[]byte](maxInflaters), batchFilters: newSlots[batchFilter](maxSifters), searches: newSlots[struct{}](maxSearches),
 		conns: map[*conn]struct{}{}, warned: map[string]time.Time{},
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -24,7 +24,7 @@ type cleanSpans struct {
 
 type span struct {
 	from  int64
-	until segment.Place
+	until segment.Boundary
 }
 
 // firstReaching returns the index of the first span that ends at or after position.
@@ -34,19 +34,19 @@ func firstReaching(spans []span, position int64) int {
 }
 
 // from returns the end of the clean span that holds the batch at position, if one does.
-func (c *cleanSpans) from(state *table.State, seg *segment.Segment, position int64) (segment.Place, bool) {
+func (c *cleanSpans) from(state *state.State, seg *segment.Segment, position int64) (segment.Boundary, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	spans := c.spans[seg]
 	i := firstReaching(spans, position+1)
 	if c.erasureEnd != state.ErasureEnd || i == len(spans) || spans[i].from > position {
-		return segment.Place{}, false
+		return segment.Boundary{}, false
 	}
 	return spans[i].until, true
 }
 
 // add notes that state found a range clean.
-func (c *cleanSpans) add(state *table.State, seg *segment.Segment, from int64, until segment.Place) {
+func (c *cleanSpans) add(state *state.State, seg *segment.Segment, from int64, until segment.Boundary) {
 	if from == until.Position {
 		return
 	}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"time"
@@ -27,7 +28,7 @@ func (s *Server) validate(data []byte, version int16, table *settings.Settings, 
 	if err := checkHeader(b, version); err != nil {
 		return nil, err
 	}
-	rules := recordRules{table, batch.EarliestTime.UnixMilli(), now.Add(batch.MaxLead).UnixMilli()}
+	rules := recordRules{table, now.UnixMilli()}
 	if b.Codec() == batch.None {
 		return b, rules.checkAll(b, b[batch.HeaderSize:])
 	}
@@ -58,12 +59,13 @@ func checkFrame(data []byte, table *settings.Settings) (batch.Batch, error) {
 		return nil, refuse(kerr.CorruptMessage, "%v", err)
 	case len(b) != len(data):
 		return nil, refuse(kerr.InvalidRecord, "a partition's records must be exactly one batch")
-	case size > table.MaxBatchBytes:
-		return nil, refuse(kerr.MessageTooLarge, "a batch of %d bytes is over max.message.bytes, which is %d; split it, or raise the limit",
-			size, table.MaxBatchBytes)
-	case size > table.SegmentBytes:
-		return nil, refuse(kerr.RecordListTooLarge, "a batch of %d bytes is over segment.bytes, which is %d; split it, or raise the limit",
-			size, table.SegmentBytes)
+	}
+	if err := table.BatchLimit().Check(size); err != nil {
+		// A broker has a code for each of the two settings, and looks at this one first.
+		if size > table.MaxBatchBytes {
+			return nil, refuse(kerr.MessageTooLarge, "%v", err)
+		}
+		return nil, refuse(kerr.RecordListTooLarge, "%v", err)
 	}
 	return b, nil
 }
@@ -90,8 +92,8 @@ func checkHeader(b batch.Batch, version int16) error {
 }
 
 type recordRules struct {
-	table            *settings.Settings
-	earliest, latest int64 // time that a record may have
+	table *settings.Settings
+	now   int64 // in milliseconds
 }
 
 // checkAll also corrects the header's largest time, as a broker does: some clients leave it unset,
@@ -122,31 +124,29 @@ func (rules recordRules) checkAll(b batch.Batch, payload []byte) error {
 }
 
 func (rules recordRules) check(r *batch.Record) error {
-	switch {
-	case r.Key == nil && !rules.table.KeepHistory:
+	if r.Key == nil && !rules.table.KeepHistory {
 		return refuse(kerr.InvalidRecord, "record %d has no key, and the table is compacted; give it one", r.Offset)
-	case len(r.Key) > batch.MaxKeyBytes:
-		return refuse(kerr.InvalidRecord, "record %d has a key of %d bytes; use at most %d", r.Offset, len(r.Key), batch.MaxKeyBytes)
-	case batch.Reserved(r.Key), hasReservedHeader(r.Headers):
-		return refuse(kerr.InvalidRecord, "record %d has a key or a header with the reserved prefix %q; use another", r.Offset, batch.ReservedPrefix)
-	case r.Time > rules.latest:
-		return refuse(kerr.InvalidTimestamp, "record %d is dated %d, more than an hour in the future; check its time and the clock", r.Offset, r.Time)
-	case r.Time < rules.earliest:
-		return refuse(kerr.InvalidTimestamp, "record %d is dated %d, too far in the past to store", r.Offset, r.Time)
-	case r.Time == noTime && rules.table.RetentionTime > 0:
+	}
+	if err := cmp.Or(batch.CheckClientKey(r.Key), checkHeaders(r.Headers)); err != nil {
+		return refuse(kerr.InvalidRecord, "record %d: %v", r.Offset, err)
+	}
+	if err := batch.CheckTime(r.Time, rules.now); err != nil {
+		return refuse(kerr.InvalidTimestamp, "record %d: %v", r.Offset, err)
+	}
+	if r.Time == noTime && rules.table.RetentionTime > 0 {
 		return refuse(kerr.InvalidTimestamp, "record %d has no time, so retention.ms would expire it at once; give it one", r.Offset)
 	}
 	return nil
 }
 
-func hasReservedHeader(headers batch.Headers) bool {
+func checkHeaders(headers batch.Headers) error {
 	if len(headers) == 0 {
-		return false
+		return nil
 	}
 	for key := range headers.All() {
-		if batch.Reserved(key) {
-			return true
+		if err := batch.CheckHeaderKey(key); err != nil {
+			return err
 		}
 	}
-	return false
+	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/manifest"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -27,7 +27,7 @@ const MetadataLog = "__cluster_metadata"
 // Marked reports whether the names in a directory show, without a look into its subdirectories,
 // that it is a broker's, or is one of a broker's partitions.
 func Marked(names []string) bool {
-	return slices.Contains(names, "meta.properties") || hasSegments(names) && !slices.Contains(names, partition.MetaFile)
+	return slices.Contains(names, "meta.properties") || hasSegments(names) && !slices.Contains(names, logmeta.File)
 }
 
 // List returns the partitions in dir, or dir itself if it is one. It takes those that known lists on

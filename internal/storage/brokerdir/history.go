@@ -7,6 +7,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
@@ -15,7 +16,7 @@ const reindexAfter = 1 << 20
 
 // lineage has an epoch for each leader of the topic, so it is the same in every process, and on
 // every replica that has the same batches. Its first epoch vouches for no record.
-func (s *survey) lineage() partition.Lineage {
+func (s *survey) lineage() logmeta.Lineage {
 	epochs := readOldestEpoch(s.fs, s.dir) // Retention may have taken all of its batches.
 	noted := len(epochs) > 0
 	for _, f := range s.log {
@@ -25,20 +26,20 @@ func (s *survey) lineage() partition.Lineage {
 		noted = noted && len(f.epochs) == 0
 		epochs = append(epochs, f.epochs...)
 	}
-	lineage := partition.Lineage{{ID: idOf(s.key)}}
+	lineage := logmeta.Lineage{{ID: idOf(s.key)}}
 	for _, e := range slices.CompactFunc(epochs, func(a, b leaderEpoch) bool { return a.number == b.number }) {
 		id := xxhash.Sum64String(fmt.Sprintln(s.key, s.topicID, e.number, s.rewrites))
-		lineage = append(lineage, partition.Epoch{ID: id, First: max(e.first, lineage[len(lineage)-1].First)})
+		lineage = append(lineage, logmeta.Epoch{ID: id, First: max(e.first, lineage[len(lineage)-1].First)})
 	}
 	return lineage
 }
 
 // relate fills in the parts of next's metadata that depend on the view before it.
-func (s *survey) relate(next partition.View) {
-	meta, before := next.Meta, partition.View{Set: s.set, End: s.end}
+func (s *survey) relate(next partition.Extent) {
+	meta, before := next.Meta, partition.Extent{SegmentSet: s.set, End: s.end}
 	continues := false
 	if s.set != nil {
-		meta.Version, meta.Instance = before.Meta.Version+1, before.Meta.Instance
+		meta.Version, meta.CopyID = before.Meta.Version+1, before.Meta.CopyID
 		continues = meta.Start >= before.Start() && next.Holds(before.Meta.Lineage.At(before.End), before.End)
 	}
 	if continues && s.cut {
@@ -46,28 +47,28 @@ func (s *survey) relate(next partition.View) {
 		meta.Lineage, continues = s.lineage(), false
 	}
 	if !continues || s.needsNewIndex(next) {
-		meta.Instance, s.indexedEnd = meta.Instance+1, next.End
+		meta.CopyID, s.indexedEnd = meta.CopyID+1, next.End
 	}
 
-	c, holeEnd := &meta.Cleaning, s.holeEnd()
+	holeEnd := s.holeEnd()
 	if holeEnd > meta.Start {
-		c.ShadowEnd, c.ShadowTime = s.shadow()
+		meta.Cleaning.NoteOverwritesRemoved(s.overwritesBound())
 	}
+	var tombstonesEnd int64
 	switch {
 	case continues:
-		c.RemovedEnd = s.removedSince(before, next, holeEnd)
+		tombstonesEnd = s.removedSince(before, next, holeEnd)
 	case holeEnd > meta.Start:
 		// Any hole may have been a tombstone. The checkpoint rises with each pass of the cleaner, so a
 		// reader that resumes is told even of a pass that made no higher hole.
-		c.RemovedEnd = max(holeEnd, s.now.cleaned)
+		tombstonesEnd = max(holeEnd, s.now.cleaned)
 	}
-	c.RemovedEnd = min(c.RemovedEnd, next.End)
-	c.KeptEnd = c.RemovedEnd // For a backup, whose own cleaner must keep to what readers were told.
+	meta.Cleaning.AssumeTombstonesRemoved(min(tombstonesEnd, next.End))
 }
 
 // needsNewIndex reports whether a reader should start over. Its key index is all in memory, and only
 // so forgets what retention and cleaning took.
-func (s *survey) needsNewIndex(next partition.View) bool {
+func (s *survey) needsNewIndex(next partition.Extent) bool {
 	if s.topicID == "" && s.generation > s.set.Meta.Generation {
 		return true // Nothing tells a cleaned segment from that of another topic of this name.
 	}
@@ -89,9 +90,9 @@ func (s *survey) holeEnd() (end int64) {
 	return end
 }
 
-// shadow bounds the offsets and times of the records for whose sake others were dropped: a cleaner
+// overwritesBound bounds the offsets and times of the records for whose sake others were dropped: a cleaner
 // looks at every segment but the active one. Holes in that one were copied from another replica.
-func (s *survey) shadow() (end, latest int64) {
+func (s *survey) overwritesBound() (end, latest int64) {
 	latest = math.MinInt64
 	for i, f := range s.log {
 		end = f.seg.Base
@@ -102,10 +103,10 @@ func (s *survey) shadow() (end, latest int64) {
 	return end, latest
 }
 
-// removedSince returns next's RemovedEnd. Where the files of both views can be compared, a pass that
+// removedSince returns next's DeleteFloor. Where the files of both views can be compared, a pass that
 // took no tombstone costs no reader a gap.
-func (s *survey) removedSince(before, next partition.View, holeEnd int64) int64 {
-	removedEnd := before.Meta.Cleaning.RemovedEnd
+func (s *survey) removedSince(before, next partition.Extent, holeEnd int64) int64 {
+	removedEnd := before.Meta.Cleaning.DeleteFloor()
 	if holeEnd > max(before.End, next.Start()) {
 		return max(holeEnd, removedEnd+1)
 	}
@@ -124,7 +125,7 @@ func (s *survey) removedSince(before, next partition.View, holeEnd int64) int64 
 
 // lastLostTombstone returns the offset of the last tombstone in [from, to) that only before has, or
 // -1. It assumes the worst of what it cannot read.
-func lastLostTombstone(before, next partition.View, from, to int64) int64 {
+func lastLostTombstone(before, next partition.Extent, from, to int64) int64 {
 	had, err := tombstones(before, from, to)
 	if err != nil {
 		return to - 1
@@ -141,7 +142,7 @@ func lastLostTombstone(before, next partition.View, from, to int64) int64 {
 	return -1
 }
 
-func tombstones(v partition.View, from, to int64) (offsets []int64, err error) {
+func tombstones(v partition.Extent, from, to int64) (offsets []int64, err error) {
 	v.End = to
 	err = v.Each(from, func(r *partition.Reader) bool {
 		if r.Key != nil && r.Value == nil {

@@ -4,14 +4,18 @@ package brokerdir_test
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/test/testutil"
@@ -30,7 +34,6 @@ func TestKafkaTakesOverOurSegments(t *testing.T) {
 	}
 	far, farLoad := newTwins(t, nil), newWorkload(seed, time.Minute)
 	far.startNearOffsetLimit(farLoad)
-	far.close()
 
 	whileStopped(t, func() {
 		far.adopt(far.ourSegments())
@@ -54,7 +57,7 @@ func TestKafkaTakesOverOurSegments(t *testing.T) {
 		far.offset(far.admin.ListEndOffsets)
 		far.send(farLoad, 40)
 		require.Greater(t, far.activeBase(), int64(math.MaxInt32-10))
-		require.Equal(t, far.activeBase(), far.table.Last().Set.Meta.Active)
+		require.Equal(t, far.activeBase(), far.table.States().Last().Set.Meta.Active)
 	})
 }
 
@@ -62,8 +65,12 @@ func TestKafkaTakesOverOurSegments(t *testing.T) {
 // No client can make one, so the broker has to adopt it.
 func (w *twins) startNearOffsetLimit(load *workload) {
 	b := load.batch(w.t)
-	b.Place(math.MaxInt32 - 30)
-	require.NoError(w.t, w.table.Replicate([]partition.Entry{{Batch: b}}, b.NextOffset()))
+	b.SetBaseOffset(math.MaxInt32 - 30)
+	w.close()
+	log, err := partition.Open(w.ourSegments(), partition.Options{Env: vfs.System(), Logger: hclog.NewNullLogger()})
+	require.NoError(w.t, err)
+	_, err = log.AppendAt([]partition.Entry{{Batch: b}}, b.NextOffset())
+	require.NoError(w.t, errors.Join(err, log.Close()))
 }
 
 // writeCompacted leaves the table closed, with gaps, delete horizons, a dirty segment and an active one.
@@ -71,7 +78,7 @@ func (w *twins) writeCompacted(load *workload) {
 	w.config["cleanup.policy"] = "compact"
 	require.NoError(w.t, w.table.Configure(w.settings()))
 	for i := range 240 {
-		if w.commit(load.batch(w.t)); i == 100 || i == 200 {
+		if w.write(load.batch(w.t)); i == 100 || i == 200 {
 			require.NoError(w.t, w.table.Compact(w.t.Context()))
 		}
 	}
@@ -96,6 +103,6 @@ func (w *twins) requireAppendedAndCleaned(load *workload) {
 	require.Equal(w.t, allRecords(w.t, w.ours()), w.consume())
 	w.configure(config{"cleanup.policy": "compact"})
 	w.awaitCleaning()
-	require.NoError(w.t, w.table.Clean())
+	require.NoError(w.t, w.table.Step(table.JobClean))
 	require.Equal(w.t, allRecords(w.t, w.ours()), w.consume())
 }

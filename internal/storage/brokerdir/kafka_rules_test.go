@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 )
 
@@ -72,7 +73,7 @@ func TestKafkaRetainsWhatWeDo(t *testing.T) {
 			load.now = load.now.Add(-500 * time.Hour) // Old segments behind one that must stay.
 			w.send(load, 60)
 			w.configureBoth(c)
-			require.NoError(t, w.table.Retain())
+			require.NoError(t, w.table.Step(table.JobRetain))
 			w.requireSameStart()
 		})
 	}
@@ -103,7 +104,7 @@ func (w *twins) requireSameStart() {
 	}, patience, tick)
 	time.Sleep(5 * retentionCheck) // A broker that would delete more gets the chance.
 	require.Equal(t, start, w.offset(w.admin.ListStartOffsets))
-	require.NoError(t, w.table.Tidy())
+	require.NoError(t, w.table.Step(table.JobSweep))
 	require.NoError(t, w.table.Sync())
 	w.close()
 	require.Eventually(t, func() bool {
@@ -125,7 +126,7 @@ func TestKafkaCleansAsWeDo(t *testing.T) {
 	load.step = time.Second
 	for pass := range 4 {
 		w.awaitCleaning()
-		require.NoError(t, w.table.Clean())
+		require.NoError(t, w.table.Step(table.JobClean))
 		survivors := w.consume()
 		require.Equal(t, survivors, allRecords(t, w.ours()), "after pass %d", pass)
 		require.Equal(t, survivors, allRecords(t, onDisk), "after pass %d", pass)
@@ -134,10 +135,10 @@ func TestKafkaCleansAsWeDo(t *testing.T) {
 		// The next pass comes after the tombstones' horizons, and has one roll to cause it.
 		time.Sleep(2 * tombstoneLife)
 		w.clock.now = w.clock.now.Add(2 * tombstoneLife)
-		load.now = time.UnixMilli(w.table.Last().Set.Active().Summary().FirstTime)
+		load.now = time.UnixMilli(w.table.States().Last().Set.Active().Summary().FirstTime)
 		w.send(load, 15)
 		load.now = load.now.Add(2 * time.Hour)
 		w.send(load, 1)
 	}
-	require.Positive(t, w.table.Last().Set.Meta.Cleaning.RemovedEnd, "no tombstone expired")
+	require.Positive(t, w.table.States().Last().Set.Meta.Cleaning.DeleteFloor(), "no tombstone expired")
 }

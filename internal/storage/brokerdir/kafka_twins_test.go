@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	queue "github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -114,8 +115,8 @@ func (w *twins) configureBoth(c config) {
 	require.NoError(w.t, w.table.Configure(w.settings()))
 }
 
-func (w *twins) commit(b batch.Batch) {
-	require.NoError(w.t, w.table.Commit(w.t.Context(), &table.Write{Batch: b}))
+func (w *twins) write(b batch.Batch) {
+	require.NoError(w.t, w.table.Write(w.t.Context(), &queue.Write{Batch: b}))
 }
 
 func (w *twins) send(load *workload, batches int) {
@@ -123,7 +124,7 @@ func (w *twins) send(load *workload, batches int) {
 	for range batches {
 		b := load.batch(w.t)
 		base := w.produce(b)
-		w.commit(b)
+		w.write(b)
 		require.Equal(w.t, base, b.BaseOffset())
 	}
 }

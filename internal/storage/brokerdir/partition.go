@@ -25,23 +25,23 @@ type Partition struct {
 	key manifest.Key
 
 	mu     sync.Mutex
-	seen   glimpse    // that files were chosen from; zero after a failure, so that the next look is a full one
+	seen   dirListing // that files were chosen from; zero after a failure, so that the next look is a full one
 	files  []*logFile // set holds their segments
 	ledger *ledger
-	set    *partition.Set // nil after Close
+	set    *partition.SegmentSet // nil after Close
 	end    int64
 
-	indexedEnd int64 // the log's end when Meta.Instance last changed
+	indexedEnd int64 // the log's end when Meta.CopyID last changed
 	rewrites   int   // how often the log was seen to change its past with no election to show for it
 }
 
-// A glimpse is what is cheap to find out, and changes when the broker rolls, deletes, cleans or trims.
-type glimpse struct {
+// A dirListing is what is cheap to find out, and changes when the broker rolls, deletes, cleans or trims.
+type dirListing struct {
 	start, cleaned int64
 	names          []string
 }
 
-func (g glimpse) equal(other glimpse) bool {
+func (g dirListing) equal(other dirListing) bool {
 	return g.start == other.start && g.cleaned == other.cleaned && slices.Equal(g.names, other.names)
 }
 
@@ -55,14 +55,14 @@ func Open(fsys vfs.FS, dir string, key manifest.Key) (*Partition, error) {
 }
 
 // Pin implements partition.Source. The view ends where the first open transaction begins.
-func (p *Partition) Pin() (partition.View, error) {
+func (p *Partition) Pin() (partition.Extent, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.set == nil {
-		return partition.View{}, p.errClosed()
+		return partition.Extent{}, p.errClosed()
 	}
 	p.set.Acquire()
-	return partition.View{Set: p.set, End: p.end}, nil
+	return partition.Extent{SegmentSet: p.set, End: p.end}, nil
 }
 
 // Refresh implements partition.Source.
@@ -75,7 +75,7 @@ func (p *Partition) Refresh() (bool, error) {
 	set, end := p.set, p.end
 	var err error
 	if !p.advance() {
-		p.seen = glimpse{}
+		p.seen = dirListing{}
 		err = p.reload()
 	}
 	return p.set != set || p.end != end, err
@@ -85,7 +85,7 @@ func (p *Partition) Refresh() (bool, error) {
 // leaves any failure for a full look to meet again, and to explain.
 func (p *Partition) advance() bool {
 	active := p.files[len(p.files)-1]
-	if now, err := p.glimpse(); err != nil || !now.equal(p.seen) || !p.stillNames(active) {
+	if now, err := p.list(); err != nil || !now.equal(p.seen) || !p.stillNames(active) {
 		return false
 	}
 	marks, epochs, holeEnd := len(active.marks), len(active.epochs), active.holeEnd
@@ -97,8 +97,8 @@ func (p *Partition) advance() bool {
 	return true
 }
 
-// glimpse lists the files last. A broker forgets a log's start once it has deleted what lay below.
-func (p *Partition) glimpse() (g glimpse, err error) {
+// list lists the files last. A broker forgets a log's start once it has deleted what lay below.
+func (p *Partition) list() (g dirListing, err error) {
 	g.start, err = p.checkpoint(startsFile)
 	if err != nil {
 		return g, err

@@ -11,6 +11,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -18,7 +19,7 @@ import (
 // A survey is one full look at a partition. It reads only the files and the batches that are new.
 type survey struct {
 	*Partition
-	now        glimpse
+	now        dirListing
 	listed     []listedFile
 	opened     []*logFile // one for each of listed, each with a hold on its segment
 	log        []*logFile // those of them that no swap file replaces
@@ -40,7 +41,7 @@ func (s *survey) run() error {
 	if err != nil {
 		return err
 	}
-	s.now, err = s.glimpse()
+	s.now, err = s.list()
 	if err != nil {
 		return err
 	}
@@ -144,7 +145,7 @@ func (s *survey) publish() (err error) {
 		return err
 	}
 	active := s.log[len(s.log)-1]
-	meta := &partition.Meta{
+	meta := &logmeta.Meta{
 		ID: idOf(s.key), Settings: settings.Settings{KeepHistory: true}, Gaps: true, Generation: s.generation,
 		Start: min(max(s.log[0].seg.Base, s.now.start), active.tracker.End), Active: active.seg.Base,
 		Lineage: s.lineage(),
@@ -158,12 +159,12 @@ func (s *survey) publish() (err error) {
 			meta.Closed = append(meta.Closed, f.tracker.Summary)
 		}
 	}
-	next := partition.View{Set: partition.NewSet(s.dir, meta, segments), End: max(ledger.stableEnd(active.tracker.End), meta.Start)}
+	next := partition.Extent{SegmentSet: partition.NewSegmentSet(s.dir, meta, segments), End: max(ledger.stableEnd(active.tracker.End), meta.Start)}
 	next.Aborted = ledger.isAborted
 	s.relate(next)
 	if s.set != nil {
 		s.set.Release()
 	}
-	s.seen, s.files, s.ledger, s.set, s.end = s.now, s.log, ledger, next.Set, next.End
+	s.seen, s.files, s.ledger, s.set, s.end = s.now, s.log, ledger, next.SegmentSet, next.End
 	return nil
 }

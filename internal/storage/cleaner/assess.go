@@ -3,7 +3,7 @@ package cleaner
 
 import (
 	"github.com/foldlog/foldlog/internal/format/settings"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -20,14 +20,14 @@ type Assessment struct {
 }
 
 // Assess judges a log that ends at end, at a time in milliseconds.
-func Assess(meta *partition.Meta, end, now int64) Assessment {
+func Assess(meta *logmeta.Meta, end, now int64) Assessment {
 	s := meta.Settings.WithDefaults()
 	a := Assessment{End: meta.Start}
 	var clean, dirty int64
 	reached := !s.KeepHistory
 	for i := range meta.Closed {
 		seg := &meta.Closed[i]
-		isDirty := seg.End > meta.Cleaning.CleanedEnd
+		isDirty := meta.Cleaning.IsDirty(seg.End)
 		reached = reached && seg.End <= end && (!isDirty || !tooYoung(seg, &s, now))
 		expired := seg.Horizon != 0 && seg.Horizon <= now
 		switch {

@@ -8,6 +8,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -15,11 +16,21 @@ import (
 // DefaultMemory bounds the offset maps unless the user does.
 const DefaultMemory = 128 << 20
 
-// Cleaner holds the limits that a store's cleanings share. A log may have one pass at a time.
+// Cleaner compacts logs, within the limits that a store's cleanings share.
+//
+// A pass over a log has one or more rounds, each of which
+//
+//  1. maps the dirty keys to their last offsets, as many as fit the memory bound,
+//  2. plans what each segment up to there keeps,
+//  3. writes neighbours that fit together as one new segment, and swaps that in.
+//
+// It holds no lock of the table's, and reads only closed segments, so writes go on beside it. A record
+// is dropped only for a later one of its key, and each swap is one metadata update that also moves the
+// marks in logmeta.Cleaning. A log may have one pass at a time.
 type Cleaner struct {
 	clock    vfs.Clock
-	memory   int64         // bounds one offset map
-	maps     chan struct{} // holds a token for each round under way
+	memory   int64         // It bounds one offset map.
+	maps     chan struct{} // It holds a token for each round under way.
 	throttle *throttle
 }
 
@@ -36,8 +47,6 @@ type Job struct {
 	End int64
 	// ErasuresOnly removes only what erasures cover, as a log that keeps history needs.
 	ErasuresOnly bool
-	// Committed, if set, is called after each commit; the log's last but one set is free after it.
-	Committed func()
 }
 
 // Report counts a pass's work, finished or not.
@@ -73,7 +82,7 @@ type round struct {
 	Job
 	ctx      context.Context
 	report   *Report
-	meta     *partition.Meta // as the round began
+	meta     *logmeta.Meta // as the round began
 	settings settings.Settings
 	logEnd   int64
 	now      int64
@@ -82,8 +91,8 @@ type round struct {
 	winners          bitset     // their offsets, from mapStart; may be nil
 	keyless          bool       // a record there has no key, and so stays although it is no winner
 	mapStart, mapEnd int64
-	// The records that outdate others lie below shadowEnd, and no mapped time is after mapTime.
-	shadowEnd, mapTime int64
+	// The records that overwrite others lie below overwritesEnd, and no mapped time is after mapTime.
+	overwritesEnd, mapTime int64
 
 	buf     []byte
 	group   [32]mapped
@@ -126,11 +135,7 @@ func (r *round) run() error {
 }
 
 func (r *round) buildMap() error {
-	r.mapStart = r.meta.Cleaning.CleanedEnd
-	if r.ErasuresOnly {
-		r.mapStart = r.meta.Cleaning.ErasedEnd
-	}
-	r.mapStart = min(max(r.mapStart, r.meta.Start), r.End)
+	r.mapStart = min(max(r.meta.Cleaning.ResumeAt(r.ErasuresOnly), r.meta.Start), r.End)
 	r.latest, r.mapEnd, r.mapTime = newOffsetMap(r.memory), r.End, math.MinInt64
 	for i := range r.meta.Closed {
 		if seg := &r.meta.Closed[i]; seg.End > r.mapStart && seg.Base < r.mapEnd {
@@ -185,7 +190,7 @@ func (r *round) mapGroup(group []mapped) bool {
 		}
 		r.mapTime = max(r.mapTime, m.time)
 		if replaced {
-			r.shadowEnd = m.offset + 1
+			r.overwritesEnd = m.offset + 1
 		}
 	}
 	return true
@@ -233,21 +238,10 @@ func (r *round) read(sum *segment.Summary, from int64, visit func(batch.Batch) (
 // finish records how far the log is now clean.
 func (r *round) finish() error {
 	next := r.meta.Cleaning
-	next.ErasedEnd = max(next.ErasedEnd, r.mapEnd)
-	if !r.ErasuresOnly {
-		next.CleanedEnd = max(next.CleanedEnd, r.mapEnd)
-	}
+	next.NoteCleaned(r.mapEnd, r.ErasuresOnly)
 	if next == r.meta.Cleaning {
 		return nil
 	}
-	defer r.committed()
-	return r.Log.Commit(func(m *partition.Meta) {
-		m.Cleaning.ErasedEnd, m.Cleaning.CleanedEnd = next.ErasedEnd, next.CleanedEnd
-	})
-}
-
-func (r *round) committed() {
-	if r.Committed != nil {
-		r.Committed()
-	}
+	defer r.Log.SweepOrLater()
+	return r.Log.UpdateMeta(func(m *logmeta.Meta) { m.Cleaning.NoteCleaned(r.mapEnd, r.ErasuresOnly) })
 }

@@ -13,12 +13,12 @@ import (
 // what is left of them, and lets an unchanged one stay as it is.
 type plan struct {
 	*segment.Summary
-	keep       bitset // by the record's place in the segment
-	fates      []fate // by the batch's
-	size       int64  // of the output; too high rather than too low
-	changed    bool
-	shadowed   bool  // a record goes because a later one outdates it
-	removedEnd int64 // one above the last tombstone that expires
+	keep          bitset // by the record's place in the segment
+	fates         []fate // by the batch's
+	size          int64  // of the output; too high rather than too low
+	changed       bool
+	overwritten   bool  // a record goes because a later one outdates it
+	tombstonesEnd int64 // one above the last tombstone that expires
 }
 
 // fate is what happens to a batch.
@@ -45,7 +45,7 @@ func (r *round) plan(sum *segment.Summary) (*plan, error) {
 
 func (r *round) planBatch(p *plan, b batch.Batch, place int64) error {
 	if r.whollyOutdated(b) {
-		p.fates, p.changed, p.shadowed = append(p.fates, dropped), true, true
+		p.fates, p.changed, p.overwritten = append(p.fates, dropped), true, true
 		return nil
 	}
 	horizon, hasHorizon := b.DeleteHorizon()
@@ -59,9 +59,9 @@ func (r *round) planBatch(p *plan, b batch.Batch, place int64) error {
 		switch {
 		case it.Offset < r.meta.Start:
 		case r.outdated(&it.Record):
-			p.shadowed = true
-		case tombstone && expired && r.removable(b, &it.Record):
-			p.removedEnd = it.Offset + 1
+			p.overwritten = true
+		case tombstone && expired && r.meta.Cleaning.CanDropTombstone(it.Offset, b.NextOffset(), it.Erases()):
+			p.tombstonesEnd = it.Offset + 1
 		default:
 			p.keep.set(place)
 			kept, keptBytes = kept+1, keptBytes+int64(len(it.Raw))
@@ -109,19 +109,9 @@ func (r *round) outdated(rec *batch.Record) bool {
 	}
 	latest := r.latest.get(rec.Key)
 	if latest > rec.Offset {
-		r.shadowEnd = max(r.shadowEnd, latest+1)
+		r.overwritesEnd = max(r.overwritesEnd, latest+1)
 	}
 	return latest > rec.Offset
-}
-
-// removable reports whether a tombstone past its horizon may go: only once an earlier round has
-// removed all that it covers, and only if readers can tell.
-func (r *round) removable(b batch.Batch, tombstone *batch.Record) bool {
-	c := &r.meta.Cleaning
-	if tombstone.Erases() {
-		return b.NextOffset() <= c.ErasedEnd
-	}
-	return b.NextOffset() <= c.CleanedEnd && (tombstone.Offset >= c.KeptEnd || c.RemovedEnd > c.KeptEnd)
 }
 
 // A group is neighbouring segments that become one.

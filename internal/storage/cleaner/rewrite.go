@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -19,7 +20,7 @@ func (r *round) replace(g group) error {
 	if err != nil {
 		return err
 	}
-	defer r.committed()
+	defer r.Log.SweepOrLater() // Each swap frees the room of its inputs at once.
 	defer out.Close()
 	for _, p := range g.plans {
 		if p.size > 0 {
@@ -28,28 +29,20 @@ func (r *round) replace(g group) error {
 			}
 		}
 	}
-	if err := out.Swap(func(m *partition.Meta) { r.account(g, &m.Cleaning) }); err != nil {
+	if err := out.Swap(func(m *logmeta.Meta) { r.account(g, &m.Cleaning) }); err != nil {
 		return err
 	}
 	r.report.Swaps++
 	return nil
 }
 
-// account notes what the swap takes from readers, in the commit that takes it.
-func (r *round) account(g group, c *partition.Cleaning) {
+// account notes what the swap takes from readers, in the metadata update that takes it.
+func (r *round) account(g group, c *logmeta.Cleaning) {
 	for _, p := range g.plans {
-		if p.removedEnd > c.RemovedEnd {
-			c.RemovedEnd = p.removedEnd
-			if c.RemovedEnd > c.CleanedEnd {
-				c.KeptEnd = c.RemovedEnd
-			}
-		}
+		c.NoteTombstonesRemoved(p.tombstonesEnd)
 		// Views hide an erased past whether or not it is still there.
-		if p.shadowed && !r.ErasuresOnly {
-			if c.ShadowEnd == 0 || r.mapTime > c.ShadowTime {
-				c.ShadowTime = r.mapTime
-			}
-			c.ShadowEnd = max(c.ShadowEnd, r.shadowEnd)
+		if p.overwritten && !r.ErasuresOnly {
+			c.NoteOverwritesRemoved(r.overwritesEnd, r.mapTime)
 		}
 	}
 }

@@ -8,18 +8,18 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// An addition is a record on its way into a delta. They go in groups, whose cache misses overlap.
+// An addition is a record on its way into a memtable. They go in groups, whose cache misses overlap.
 type addition struct {
 	bytes []byte
 	tag   uint64
-	deltaEntry
+	memtableEntry
 }
 
 // Add notes the records of the batch that r has moved to, whose offsets are above all before them.
 // It shows each key to seeKey, unless that is nil, and returns one above the last erasure, or 0.
-func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64) {
+func (d *Memtable) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64) {
 	d.bytes.Add(r.Batch.Size())
-	if len(d.rehearsed) > 0 && &d.rehearsed[0] == &r.Batch[0] && d.group[0].offset == r.Batch.BaseOffset() {
+	if len(d.predecoded) > 0 && &d.predecoded[0] == &r.Batch[0] && d.group[0].offset == r.Batch.BaseOffset() {
 		return d.addGroup(seeKey)
 	}
 	d.forget()
@@ -31,13 +31,13 @@ func (d *Delta) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64)
 }
 
 // addGroup is Add for the records in the group, which it empties.
-func (d *Delta) addGroup(seeKey func([]byte)) (erasureEnd int64) {
+func (d *Memtable) addGroup(seeKey func([]byte)) (erasureEnd int64) {
 	for i := range d.group {
 		a := &d.group[i]
 		if seeKey != nil {
 			seeKey(a.bytes)
 		}
-		d.add(a.bytes, a.tag, a.deltaEntry)
+		d.add(a.bytes, a.tag, a.memtableEntry)
 		if a.kind == Erasure {
 			erasureEnd = a.offset + 1
 		}
@@ -47,38 +47,38 @@ func (d *Delta) addGroup(seeKey func([]byte)) (erasureEnd int64) {
 }
 
 // forget empties the group, which points into a batch.
-func (d *Delta) forget() {
+func (d *Memtable) forget() {
 	clear(d.group)
-	d.group, d.rehearsed = d.group[:0], nil
+	d.group, d.predecoded = d.group[:0], nil
 }
 
-// WorthRehearsing reports whether b is for Rehearse. Fewer records would not repay starting the disk
+// WorthPredecoding reports whether b is for Predecode. Fewer records would not repay starting the disk
 // early, and more would take much memory, at 64 bytes each. Add would decompress a batch again.
-func WorthRehearsing(b batch.Batch) bool {
+func WorthPredecoding(b batch.Batch) bool {
 	return b.Count() >= 128 && b.Count() <= 4096 && b.Codec() == batch.None
 }
 
-// Rehearse does the part of the next Add that changes nothing, for a caller who is waiting for the
+// Predecode does the part of the next Add that changes nothing, for a caller who is waiting for the
 // disk. It must not run beside Add, and the batch must stay as it is until then.
-func (d *Delta) Rehearse(r *partition.Reader) {
+func (d *Memtable) Predecode(r *partition.Reader) {
 	d.forget()
 	for more := true; more; {
 		more = d.gather(r)
 	}
 	if r.Err() == nil && len(d.group) > 0 { // Else Add meets the same error, and reports it.
-		d.rehearsed = r.Batch
+		d.predecoded = r.Batch
 	}
 }
 
 // gather appends the batch's next few records to the group, and reports whether more may follow. It
 // starts loading their slots, and then what is probably each one's key.
-func (d *Delta) gather(r *partition.Reader) bool {
+func (d *Memtable) gather(r *partition.Reader) bool {
 	slots, first := *d.slots.Load(), len(d.group)
 	for len(d.group) < first+lookahead && r.NextInBatch() {
 		if r.Key != nil {
 			tag := maphash.Bytes(d.seed, r.Key) >> 32
 			prefetch.Value(&slots[home(tag, len(slots))])
-			d.group = append(d.group, addition{r.Key, tag, deltaEntry{offset: r.Offset, hint: r.Hint(), kind: KindOf(&r.Record)}})
+			d.group = append(d.group, addition{r.Key, tag, memtableEntry{offset: r.Offset, hint: r.Hint(), kind: KindOf(&r.Record)}})
 		}
 	}
 	group := d.group[first:]
@@ -100,15 +100,15 @@ func (d *Delta) gather(r *partition.Reader) bool {
 }
 
 // Prefetch starts loading the slot of a key that will soon be added.
-func (d *Delta) Prefetch(key string) {
+func (d *Memtable) Prefetch(key string) {
 	slots := *d.slots.Load()
 	prefetch.Value(&slots[home(maphash.String(d.seed, key)>>32, len(slots))])
 }
 
-func (d *Delta) add(key []byte, tag uint64, entry deltaEntry) {
+func (d *Memtable) add(key []byte, tag uint64, entry memtableEntry) {
 	keyID, slot := d.probe(tag, view(key))
 	if keyID == 0 {
-		var k *deltaKey
+		var k *memtableKey
 		keyID, k = d.keys.next()
 		k.bytes = d.arena.add(key)
 		d.keys.len.Store(keyID)

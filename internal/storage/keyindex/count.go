@@ -7,7 +7,7 @@ import "github.com/foldlog/foldlog/internal/format/batch"
 type Counter struct {
 	index      *Index
 	start, end int64
-	layer      int    // the delta reached
+	layer      int    // the memtable reached
 	entries    uint32 // how many of its entries are counted
 	live       int64
 }
@@ -22,7 +22,7 @@ func (c *Counter) Count(ix *Index, start, end int64) (int64, error) {
 		*c = Counter{index: ix, start: start, live: live}
 	}
 	for c.end = end; ; c.layer, c.entries = c.layer+1, 0 {
-		d, below := ix.Deltas[c.layer], Index{ix.Snapshot, ix.Deltas[:c.layer]}
+		d, below := ix.Memtables[c.layer], Index{ix.Snapshot, ix.Memtables[:c.layer]}
 		for n := d.entries.len.Load(); c.entries < n; c.entries++ {
 			e := d.entries.at(c.entries + 1)
 			if e.offset >= end {
@@ -32,13 +32,13 @@ func (c *Counter) Count(ix *Index, start, end int64) (int64, error) {
 				return 0, err
 			}
 		}
-		if c.layer == len(ix.Deltas)-1 {
+		if c.layer == len(ix.Memtables)-1 {
 			return c.live, nil
 		}
 	}
 }
 
-func (c *Counter) count(d *Delta, e *deltaEntry, below *Index) (err error) {
+func (c *Counter) count(d *Memtable, e *memtableEntry, below *Index) (err error) {
 	key := d.key(e.key)
 	if batch.Reserved(key) {
 		return nil

@@ -1,5 +1,5 @@
 // Package keyindex maps each key to the offsets of its records: a mapped, sorted snapshot, under
-// in-memory deltas of what was written since. It is a cache of the log, and can be rebuilt from it.
+// in-memory memtables of what was written since. It is a cache of the log, and can be rebuilt from it.
 //
 // Whatever reads an Index may touch the snapshot's mapping, and must run under Guard.
 package keyindex
@@ -58,20 +58,20 @@ type Version struct {
 // Live reports whether v, as a key's latest version, gives it a value in a log that begins at start.
 func (v Version) Live(start int64) bool { return v.Kind == Value && v.Offset >= start }
 
-// Index is a snapshot and the deltas after it. Only the last delta grows, and every read names the
+// Index is a snapshot and the memtables after it. Only the last memtable grows, and every read names the
 // offset that it ends at, so an Index and an end are together immutable.
 type Index struct {
-	Snapshot *Snapshot // may be nil
-	Deltas   []*Delta  // oldest first
+	Snapshot  *Snapshot   // may be nil
+	Memtables []*Memtable // oldest first
 }
 
 // Latest returns the key's last version below end, or the zero Version.
 func (ix *Index) Latest(key string, end int64) (Version, error) { return ix.LatestIn(nil, key, end) }
 
 // LatestIn is Latest for a caller that will then fetch the record from log, which it starts loading.
-func (ix *Index) LatestIn(log *partition.Set, key string, end int64) (Version, error) {
-	for i := len(ix.Deltas) - 1; i >= 0; i-- {
-		d := ix.Deltas[i]
+func (ix *Index) LatestIn(log *partition.SegmentSet, key string, end int64) (Version, error) {
+	for i := len(ix.Memtables) - 1; i >= 0; i-- {
+		d := ix.Memtables[i]
 		if v := d.latest(d.find(key), end); v.Kind != 0 {
 			return v, nil
 		}
@@ -98,7 +98,7 @@ func (ix *Index) Versions(key string, from, end int64) (versions []Version, err 
 			return nil, err
 		}
 	}
-	for _, d := range ix.Deltas {
+	for _, d := range ix.Memtables {
 		versions = d.appendVersions(versions, d.find(key), from, end)
 	}
 	return sinceErasure(versions), nil
@@ -115,7 +115,7 @@ func sinceErasure(versions []Version) []Version {
 
 // ErasedAt returns the offset of the key's last erasure below end, or -1.
 func (ix *Index) ErasedAt(key string, end int64) (int64, error) {
-	for _, d := range slices.Backward(ix.Deltas) {
+	for _, d := range slices.Backward(ix.Memtables) {
 		if offset := d.erasedAt(d.find(key), end); offset >= 0 {
 			return offset, nil
 		}
@@ -135,20 +135,20 @@ func (ix *Index) ErasedAt(key string, end int64) (int64, error) {
 	return v.Offset, nil
 }
 
-// Tail measures what the deltas cover, and so what opening would have to replay.
+// Tail measures what the memtables cover, and so what opening would have to replay.
 func (ix *Index) Tail() (records, bytes int64) {
-	for _, d := range ix.Deltas {
+	for _, d := range ix.Memtables {
 		records, bytes = records+int64(d.entries.len.Load()), bytes+d.bytes.Load()
 	}
 	return records, bytes
 }
 
-// Growing returns the last delta.
-func (ix *Index) Growing() *Delta { return ix.Deltas[len(ix.Deltas)-1] }
+// Active returns the last memtable.
+func (ix *Index) Active() *Memtable { return ix.Memtables[len(ix.Memtables)-1] }
 
-// Freeze returns an index in which the deltas so far end at end, under a new one.
+// Freeze returns an index in which the memtables so far end at end, under a new one.
 func (ix *Index) Freeze(end, generation int64) *Index {
-	return &Index{ix.Snapshot, append(slices.Clip(ix.Deltas), NewDelta(end, generation))}
+	return &Index{ix.Snapshot, append(slices.Clip(ix.Memtables), NewMemtable(end, generation))}
 }
 
 // Generation is the log's generation that the oldest hints were taken at.
@@ -156,5 +156,5 @@ func (ix *Index) Generation() int64 {
 	if ix.Snapshot != nil {
 		return ix.Snapshot.Generation
 	}
-	return ix.Deltas[0].generation
+	return ix.Memtables[0].generation
 }

@@ -16,21 +16,21 @@ type Iterator struct {
 	entry      entry  // the snapshot's next key; its count is 0 after the last
 	inSnapshot bool   // entry is the current key's
 	ahead      []byte // checked bytes of the snapshot that follow entry; may be empty
-	deltas     []deltaCursor
+	memtables  []memtableCursor
 	err        error
 }
 
-type deltaCursor struct {
-	delta   *Delta
-	next    func() uint32 // the id of the next key in order, or 0
-	id      uint32
-	key     []byte
-	current bool
+type memtableCursor struct {
+	memtable *Memtable
+	next     func() uint32 // the id of the next key in order, or 0
+	id       uint32
+	key      []byte
+	current  bool
 }
 
 // Iterate returns an iterator that stands before the first key at or after from.
 func (ix *Index) Iterate(from string) *Iterator {
-	return ix.iterate(from, func(d *Delta) func() uint32 {
+	return ix.iterate(from, func(d *Memtable) func() uint32 {
 		keys := d.ordered().Iter()
 		more := keys.Seek(orderedKey{key: from})
 		return func() (id uint32) {
@@ -45,7 +45,7 @@ func (ix *Index) Iterate(from string) *Iterator {
 
 // iterateOnce is Iterate over every key, without building the trees that later scans would share.
 func (ix *Index) iterateOnce() *Iterator {
-	return ix.iterate("", func(d *Delta) func() uint32 {
+	return ix.iterate("", func(d *Memtable) func() uint32 {
 		keys := d.sorted(d.keys.len.Load())
 		return func() (id uint32) {
 			if len(keys) > lookahead {
@@ -60,14 +60,14 @@ func (ix *Index) iterateOnce() *Iterator {
 	})
 }
 
-func (ix *Index) iterate(from string, ids func(*Delta) func() uint32) *Iterator {
+func (ix *Index) iterate(from string, ids func(*Memtable) func() uint32) *Iterator {
 	it := &Iterator{snapshot: ix.Snapshot}
 	if ix.Snapshot != nil {
 		it.entry, it.err = ix.Snapshot.seek(from)
 	}
-	for _, d := range ix.Deltas {
+	for _, d := range ix.Memtables {
 		if d.keys.len.Load() > 0 {
-			it.deltas = append(it.deltas, deltaCursor{delta: d, next: ids(d), current: true})
+			it.memtables = append(it.memtables, memtableCursor{memtable: d, next: ids(d), current: true})
 		}
 	}
 	return it
@@ -83,12 +83,12 @@ func (it *Iterator) Next() bool {
 	}
 	found := it.entry.count > 0
 	it.Key, it.inSnapshot = it.entry.key, found
-	for i := range it.deltas {
-		c := &it.deltas[i]
+	for i := range it.memtables {
+		c := &it.memtables[i]
 		if c.current {
 			c.id = c.next()
 			if c.id != 0 {
-				c.key = c.delta.key(c.id)
+				c.key = c.memtable.key(c.id)
 			}
 		}
 		c.current = false
@@ -102,7 +102,7 @@ func (it *Iterator) Next() bool {
 		if order < 0 {
 			it.Key, it.inSnapshot, found = c.key, false, true
 			for j := range i {
-				it.deltas[j].current = false
+				it.memtables[j].current = false
 			}
 		}
 		c.current = order <= 0
@@ -129,9 +129,9 @@ func (it *Iterator) Err() error { return it.err }
 
 // Latest returns the current key's last version below end, or the zero Version.
 func (it *Iterator) Latest(end int64) (Version, error) {
-	for i := len(it.deltas) - 1; i >= 0; i-- {
-		if c := &it.deltas[i]; c.current {
-			if v := c.delta.latest(c.id, end); v.Kind != 0 {
+	for i := len(it.memtables) - 1; i >= 0; i-- {
+		if c := &it.memtables[i]; c.current {
+			if v := c.memtable.latest(c.id, end); v.Kind != 0 {
 				return v, nil
 			}
 		}
@@ -142,11 +142,11 @@ func (it *Iterator) Latest(end int64) (Version, error) {
 	return it.snapshot.latest(&it.entry, end)
 }
 
-// appendNewVersions appends the current key's versions in the deltas, oldest first.
+// appendNewVersions appends the current key's versions in the memtables, oldest first.
 func (it *Iterator) appendNewVersions(versions []Version) []Version {
-	for i := range it.deltas {
-		if c := &it.deltas[i]; c.current {
-			versions = c.delta.appendVersions(versions, c.id, 0, math.MaxInt64)
+	for i := range it.memtables {
+		if c := &it.memtables[i]; c.current {
+			versions = c.memtable.appendVersions(versions, c.id, 0, math.MaxInt64)
 		}
 	}
 	return versions

@@ -9,16 +9,16 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// Merge writes ix, whose deltas no longer grow and end at v.End, as the next snapshot in the log's
+// Merge writes ix, whose memtables no longer grow and end at v.End, as the next snapshot in the log's
 // directory, and opens it. Hints are renewed, and what the log no longer has or shows is left out.
-func Merge(ctx context.Context, fsys vfs.FS, ix *Index, v partition.View, erasureEnd int64) (*Snapshot, error) {
+func Merge(ctx context.Context, fsys vfs.FS, ix *Index, v partition.Extent, erasureEnd int64) (*Snapshot, error) {
 	sequence, err := Newest(fsys, v.Dir)
 	if err != nil {
 		return nil, err
 	}
 	sequence++
 	w, err := Create(fsys, Path(v.Dir, sequence), Header{
-		Instance: v.Meta.Instance, Epoch: v.Meta.Lineage.At(v.End), Generation: v.Meta.Generation,
+		CopyID: v.Meta.CopyID, Epoch: v.Meta.Lineage.At(v.End), Generation: v.Meta.Generation,
 		Start: v.Start(), End: v.End, ErasureEnd: erasureEnd,
 	})
 	if err != nil {
@@ -41,7 +41,7 @@ func Merge(ctx context.Context, fsys vfs.FS, ix *Index, v partition.View, erasur
 	return s, err
 }
 
-func copyKeys(ctx context.Context, w *Writer, ix *Index, v partition.View) (err error) {
+func copyKeys(ctx context.Context, w *Writer, ix *Index, v partition.Extent) (err error) {
 	// Unless the log was cleaned or trimmed since, the old snapshot's versions stand as they are.
 	old, relocator := ix.Snapshot, partition.NewRelocator(v)
 	unchanged := old != nil && old.Generation == v.Meta.Generation && old.Start == v.Start()

@@ -10,7 +10,7 @@ import (
 	"github.com/tidwall/btree"
 )
 
-// order is a delta's keys, sorted. Scans bring it up to date, so writers never pay for it.
+// order is a memtable's keys, sorted. Scans bring it up to date, so writers never pay for it.
 type order struct {
 	mu     sync.Mutex
 	tree   *btree.BTreeG[orderedKey]
@@ -23,7 +23,7 @@ type orderedKey struct {
 }
 
 // ordered returns a tree that has at least the keys added before the call, and never changes.
-func (d *Delta) ordered() *btree.BTreeG[orderedKey] {
+func (d *Memtable) ordered() *btree.BTreeG[orderedKey] {
 	o := &d.order
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -51,7 +51,7 @@ type sortKey struct {
 }
 
 // sorted returns the first n keys in byte order.
-func (d *Delta) sorted(n uint32) []sortKey {
+func (d *Memtable) sorted(n uint32) []sortKey {
 	keys := make([]sortKey, n)
 	for i := range keys {
 		keys[i].id = uint32(i) + 1
@@ -61,7 +61,7 @@ func (d *Delta) sorted(n uint32) []sortKey {
 }
 
 // sortFrom sorts keys that agree on their first depth bytes, eight bytes at a time.
-func (d *Delta) sortFrom(keys, scratch []sortKey, depth int) {
+func (d *Memtable) sortFrom(keys, scratch []sortKey, depth int) {
 	const few = 8
 	longer := false
 	for i := range keys {

@@ -36,7 +36,7 @@ var le = binary.LittleEndian
 
 // Header says what a snapshot covers and how its body is laid out.
 type Header struct {
-	Instance   uint64 `msgpack:"instance"`    // of the log's files
+	CopyID     uint64 `msgpack:"instance"`    // of the log's files
 	Epoch      uint64 `msgpack:"epoch"`       // that vouches for the offsets below End
 	Generation int64  `msgpack:"generation"`  // of the log, which all hints fit
 	Start      int64  `msgpack:"start"`       // of the log; nothing below it is held
@@ -63,10 +63,10 @@ func (h *Header) Size() int64 { return headerBytes + h.bodyBytes() + 4*h.blocks(
 
 // Fits reports whether the snapshot, with the records from its End on, gives the state of v. One
 // that ends at or below a removed tombstone does not: it may hold the key that was deleted.
-func (h *Header) Fits(v partition.View) bool {
+func (h *Header) Fits(v partition.Extent) bool {
 	m := v.Meta
-	return h.Instance == m.Instance && v.Holds(h.Epoch, h.End) &&
-		h.Generation <= m.Generation && h.Start <= m.Start && h.End >= m.Cleaning.RemovedEnd
+	return h.CopyID == m.CopyID && v.Holds(h.Epoch, h.End) &&
+		h.Generation <= m.Generation && h.Start <= m.Start && !m.Cleaning.MayMissDelete(h.End)
 }
 
 // Snapshot is an immutable index in a mapped file. Each block is checked when it is first used.
@@ -118,9 +118,9 @@ func (s *Snapshot) check(block int64) bool {
 	return true
 }
 
-// Recheck has each block checked again when it is next used. It needs no hold, and does nothing to
+// ForgetVerifiedBlocks has each block checked again when it is next used. It needs no hold, and does nothing to
 // a nil Snapshot.
-func (s *Snapshot) Recheck() {
+func (s *Snapshot) ForgetVerifiedBlocks() {
 	for i := 0; s != nil && i < len(s.checked); i++ {
 		s.checked[i].Store(0)
 	}
@@ -250,7 +250,7 @@ func (s *Snapshot) Prefetch(key string) {
 }
 
 // find returns the key's entry. Unless log is nil, it starts loading the key's last record there.
-func (s *Snapshot) find(key string, log *partition.Set) (entry, error) {
+func (s *Snapshot) find(key string, log *partition.SegmentSet) (entry, error) {
 	i, tag := slotOf(xxhash.Sum64String(key), s.Slots)
 	for probes, twins := 0, 0; probes < maxProbes && twins < maxTwins; probes++ {
 		data := s.read(s.slotsAt+slotSize*i, s.slotsAt+slotSize*(i+1))

@@ -27,8 +27,8 @@ func check(raw []byte, ms int64) uint32 { return batch.CRC(0, raw) ^ uint32(ms) 
 // Fetch decodes into r the record at offset, and reports whether the log still has it. The hint
 // was taken when the log's generation was as given. r may point into mapped memory, so call Fetch,
 // and use r, under vfs.Guard.
-func (v View) Fetch(offset int64, hint Hint, generation int64, cache *Cache, r *batch.Record) (bool, error) {
-	seg := v.Segments[v.Find(offset)]
+func (e Extent) Fetch(offset int64, hint Hint, generation int64, cache *Cache, r *batch.Record) (bool, error) {
+	seg := e.Segments[e.Find(offset)]
 	if seg.Generation <= generation && fetchHinted(seg, offset, hint, cache, r) {
 		return true, nil
 	}
@@ -87,7 +87,7 @@ func (h Hint) Position() uint32 { return h.Batch + batch.HeaderSize + h.Record }
 
 // Prefetch starts loading the first bytes of a record that will soon be fetched, and its batch's
 // header. A wrong offset or position only wastes the effort.
-func (s *Set) Prefetch(offset int64, header, position uint32) {
+func (s *SegmentSet) Prefetch(offset int64, header, position uint32) {
 	const line = 64
 	memory := s.Segments[s.Find(offset)].Memory()
 	prefetch.Bytes(memory, int64(position))

@@ -2,12 +2,11 @@ package partition
 
 import (
 	"errors"
-	"fmt"
 	"path/filepath"
 	"sync"
 
-	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
 
 // maxRaces bounds how often one look at the log starts over because the writer changed it.
@@ -17,13 +16,17 @@ const maxRaces = 200
 var errRaced = errors.New("the writer keeps replacing segments; try again")
 
 // Follower reads a log that another process may be writing, and changes nothing.
+//
+// It opens the log by the inspection that begins recovery, and then polls the recovery point. If only
+// the point's size has changed, it reads on in the active segment. After any other change it inspects
+// again, and starts over if the writer replaced the metadata meanwhile.
 type Follower struct {
 	fs  vfs.FS
 	dir string
 
 	mu  sync.Mutex
 	in  *inspection // its file belongs to set's active segment
-	set *Set        // nil after Close
+	set *SegmentSet // nil after Close
 }
 
 // Follow opens the log in dir for reading.
@@ -36,14 +39,14 @@ func Follow(fsys vfs.FS, dir string) (*Follower, error) {
 }
 
 // Pin implements Source.
-func (f *Follower) Pin() (View, error) {
+func (f *Follower) Pin() (Extent, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.set == nil {
-		return View{}, f.errClosed()
+		return Extent{}, errClosed(f.dir)
 	}
 	f.set.Acquire()
-	return View{f.set, f.in.end}, nil
+	return Extent{f.set, f.in.end}, nil
 }
 
 // Refresh implements Source. Afterwards Pin has every write that was acknowledged before the call.
@@ -51,7 +54,7 @@ func (f *Follower) Refresh() (bool, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.set == nil {
-		return false, f.errClosed()
+		return false, errClosed(f.dir)
 	}
 	set, end := f.set, f.in.end
 	err := f.advance()
@@ -64,7 +67,7 @@ func (f *Follower) Refresh() (bool, error) {
 // advance reads on in the active segment. It is errRaced if more than that has changed.
 func (f *Follower) advance() error {
 	in := f.in
-	data, err := readPointFile(f.fs, f.dir)
+	data, err := logmeta.ReadRecoveryFile(f.fs, f.dir)
 	if err != nil {
 		return err
 	}
@@ -72,8 +75,8 @@ func (f *Follower) advance() error {
 		return errRaced // With no point to announce changes, only a new look can find them.
 	}
 	if data != in.pointBytes {
-		p := DecodePoint(data[:])
-		if p == nil || p.Instance != in.meta.Instance || p.MetaVersion != in.meta.Version || p.Life != in.point.Life {
+		p := logmeta.DecodeRecoveryPoint(data[:])
+		if p == nil || p.CopyID != in.meta.CopyID || p.MetaVersion != in.meta.Version || p.WriterSession != in.point.WriterSession {
 			return errRaced
 		}
 		in.point = p
@@ -98,23 +101,23 @@ func (in *inspection) readAhead() error {
 	}
 	if s := &in.meta.Settings; s.SyncsEveryWrite() && in.point != nil {
 		if alive, err := in.fs.Locked(filepath.Join(in.dir, WriterFile)); alive || err != nil {
-			return errors.Join(err, in.checkLife())
+			return errors.Join(err, in.checkSession())
 		}
 	}
-	if err := in.checkLife(); err != nil {
+	if err := in.checkSession(); err != nil {
 		return err
 	}
 	in.tail, in.end = tail, max(in.end, tail.End)
 	return nil
 }
 
-// checkLife is errRaced if a writer has started, or has taken a write back, since the point was read.
-func (in *inspection) checkLife() error {
-	data, err := readPointFile(in.fs, in.dir)
+// checkSession is errRaced if a writer has started, or has taken a write back, since the point was read.
+func (in *inspection) checkSession() error {
+	data, err := logmeta.ReadRecoveryFile(in.fs, in.dir)
 	if err != nil || data == in.pointBytes {
 		return err
 	}
-	if p := DecodePoint(data[:]); p == nil || in.point == nil || p.Life != in.point.Life {
+	if p := logmeta.DecodeRecoveryPoint(data[:]); p == nil || in.point == nil || p.WriterSession != in.point.WriterSession {
 		return errRaced
 	}
 	return nil
@@ -141,20 +144,20 @@ func (f *Follower) reload() (err error) {
 
 // forReading inspects beside a writer. A name gets another generation's file only after a commit,
 // so what was opened is right if the metadata still lists it afterwards.
-func (in *inspection) forReading(known *Set) error {
+func (in *inspection) forReading(known *SegmentSet) error {
 	if err := in.readHead(); err != nil {
 		return err
 	}
 	if in.point != nil && in.point.MetaVersion < in.meta.Version {
 		// A commit may depend on records synced since the point was read, as a trim does on the
 		// cursors that it carried over.
-		if data, err := readPointFile(in.fs, in.dir); err != nil {
+		if data, err := logmeta.ReadRecoveryFile(in.fs, in.dir); err != nil {
 			return err
 		} else if data != in.pointBytes {
 			return errRaced
 		}
 	}
-	if known != nil && known.Meta.Instance != in.meta.Instance {
+	if known != nil && known.Meta.CopyID != in.meta.CopyID {
 		known = nil
 	}
 	err := in.openSegments(known, in.fs.Open)
@@ -164,13 +167,13 @@ func (in *inspection) forReading(known *Set) error {
 	if err == nil && in.point == nil {
 		err = in.checkUnlisted()
 	}
-	now, metaErr := ReadMeta(in.fs, in.dir)
+	now, metaErr := logmeta.Read(in.fs, in.dir)
 	switch {
 	case metaErr != nil:
 		return metaErr
-	case now.Instance == in.meta.Instance && now.Version == in.meta.Version:
+	case now.CopyID == in.meta.CopyID && now.Version == in.meta.Version:
 		return err
-	case err != nil || now.Instance != in.meta.Instance || !now.Lists(in.meta.Active, 0):
+	case err != nil || now.CopyID != in.meta.CopyID || !now.Lists(in.meta.Active, 0):
 		return errRaced
 	}
 	for i := range in.meta.Closed {
@@ -190,8 +193,4 @@ func (f *Follower) Close() error {
 		f.set = nil
 	}
 	return nil
-}
-
-func (f *Follower) errClosed() error {
-	return fmt.Errorf("%w: %s is no longer open", errs.ErrClosed, f.dir)
 }

@@ -3,21 +3,22 @@
 package partition
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
+)
+
+// The names of a log's own files, beside those of packages segment and logmeta.
+const (
+	WriterFile = "foldlog.writer" // It is locked while the log is open for writing.
+	TornPrefix = "foldlog.torn."  // The offset and the time at which a tail was set aside follow.
 )
 
 // Options are what a Log needs from its owner. Only Env and Logger are required.
@@ -25,72 +26,55 @@ type Options struct {
 	Env    vfs.Env
 	Logger hclog.Logger
 
-	// SuppliedLineage leaves the lineage to the owner's commits, and syncs by interval, as a replica needs.
-	SuppliedLineage bool
+	// Replica says that the log copies another. It then starts no epochs of its own, and syncs by
+	// interval, since it can fetch again what it loses.
+	Replica bool
 
-	// These tell of work for Flush, for Sweep and for the cleaner, and of a sync. None may block.
+	// OnChange follows every call that may have changed the metadata, except an append that wrote
+	// something, whose caller publishes that. The log holds no lock then, so the owner can pin it.
+	OnChange func()
+	// These tell of work for Flush, for Sweep and for the cleaner, and of a sync. The log holds locks
+	// while it calls them, so they must not block.
 	OnUnflushed, OnGarbage, OnRoll func()
 	OnSync                         func(took time.Duration)
 
-	// Rehearsal is given a batch that is written, and not yet durable or visible. It returns what to
-	// do while the disk works on it, or nil.
-	Rehearsal func(Entry) func()
+	// Predecode is given a batch that is written, and not yet durable or visible. It returns work to
+	// do while the disk syncs it, or nil.
+	Predecode func(Entry) func()
 }
 
-// Log is a partition open for writing. Its locks are taken in the order of their fields.
+// Log is a partition open for writing.
+//
+// It has five parts, each with one private lock. A part calls only those after it, which gives the
+// order of the locks:
+//
+//  1. The sweeper makes the directory agree with the metadata.
+//  2. The appender writes to the active segment, and rolls it.
+//  3. The syncer makes what was written durable, beside further appends.
+//  4. The segment list replaces the metadata, which commits a roll, a deletion or a swap.
+//  5. The recovery file says how much is synced.
+//
+// Readers take none of these locks: they pin an immutable SegmentSet. After a failure that leaves
+// unknown what the disk holds, every part refuses every change until the log is opened again.
 type Log struct {
-	Options
-	fs  vfs.FS
-	dir string
-
-	set     atomic.Pointer[Set] // replaced under metaMu; nil after Close
-	end     atomic.Int64        // stored under appendMu
-	stopped atomic.Pointer[error]
-
-	sweepMu sync.Mutex // held across a Sweep, so that its removals are done before the next, or a Refill
-
-	appendMu  sync.Mutex
-	file      vfs.File // of the active segment, which owns it
-	active    *segment.Segment
-	tail      segment.Tracker
-	allocated int64 // the file may reach this far, with zeros beyond the tail
-	appended  int64 // bytes since opening
-	unsynced  int64 // records
-	buf       []byte
-	ownEpoch  bool // the lineage's last epoch is ours, and nothing in it was taken back
-	torn      bool // recovery has yet to cut the tail, for want of room
-	writer    io.Closer
-
-	// Since when a write has waited for its sync, and for a checkpoint; nil if none does.
-	unsyncedSince, uncheckedSince atomic.Pointer[time.Time]
-	backlog                       atomic.Pointer[backlog]
-
-	syncMu sync.Mutex      // held across a sync of the active segment
-	synced segment.Tracker // what the last sync covered
-	saved  segment.Summary // what the index files hold
-	// syncedEnd is the log's end at the last sync.
-	syncedEnd int64
-
-	metaMu  sync.Mutex
-	retired []*segment.Segment // out of the set, and perhaps still read
-	staging bool               // a Rewrite is writing the next generation's files
-	untidy  atomic.Bool        // Sweep has work
-
-	pointMu   sync.Mutex
-	point     Point
-	pointFile vfs.File
+	*shared
+	sweeper  *sweeper
+	appender *appender
+	syncer   *syncer
+	segments *segmentList
+	recovery *recoveryFile
 }
 
 // Create makes a new log in dir, which must exist and hold meta's closed segments, if any.
-func Create(env vfs.Env, dir string, meta *Meta) error {
+func Create(env vfs.Env, dir string, meta *logmeta.Meta) error {
 	if err := vfs.WriteFile(env.FS, logPath(dir, meta.Active), nil); err != nil {
 		return err
 	}
-	point := &Point{Instance: meta.Instance, MetaVersion: meta.Version, Base: meta.Active, End: meta.Active}
-	if err := WritePoint(env.FS, dir, point); err != nil {
+	point := &logmeta.RecoveryPoint{CopyID: meta.CopyID, MetaVersion: meta.Version, Base: meta.Active, End: meta.Active}
+	if err := logmeta.WriteRecoveryPoint(env.FS, dir, point); err != nil {
 		return err
 	}
-	return WriteMeta(env.FS, dir, meta)
+	return logmeta.Write(env.FS, dir, meta)
 }
 
 // WasWritten reports whether the segments among files, which are in dir, ever took a record. It is
@@ -114,14 +98,15 @@ func logPath(dir string, base int64) string {
 func (l *Log) Path(base int64) string { return logPath(l.dir, base) }
 
 // Pin implements Source.
-func (l *Log) Pin() (View, error) {
+func (l *Log) Pin() (Extent, error) {
 	for {
-		end, set := l.end.Load(), l.set.Load()
+		// The end is read first, so that the set has every segment below it.
+		end, set := l.End(), l.segments.current()
 		if set == nil {
-			return View{}, l.errClosed()
+			return Extent{}, errClosed(l.dir)
 		}
 		if set.refs.TryAcquire() {
-			return View{set, max(end, set.Meta.Active, set.Meta.Start)}, nil
+			return Extent{set, max(end, set.Meta.Active, set.Meta.Start)}, nil
 		}
 	}
 }
@@ -129,147 +114,72 @@ func (l *Log) Pin() (View, error) {
 // Refresh implements Source: no other process writes to a Log.
 func (l *Log) Refresh() (bool, error) { return false, nil }
 
-// Current reports whether set is the latest.
-func (l *Log) Current(set *Set) bool { return l.set.Load() == set }
-
 // End is the offset after the last append.
-func (l *Log) End() int64 { return l.end.Load() }
+func (l *Log) End() int64 { return l.appender.end.Load() }
 
 // Err returns why the log refuses changes, or nil.
-func (l *Log) Err() error {
-	if err := l.stopped.Load(); err != nil {
-		return *err
-	}
-	return nil
+func (l *Log) Err() error { return l.err() }
+
+// Append gives the batches the next offsets and writes them, with one sync if the settings call
+// for it. It returns how many are in the log. The rest are not, unless the error is ErrOutcomeUnknown.
+func (l *Log) Append(entries []Entry) (int, error) { return l.afterAppend(l.appender.append(entries)) }
+
+// AppendAt is Append for batches that have their offsets, which may leave gaps. After the last
+// one the log ends at end, if that is further.
+func (l *Log) AppendAt(entries []Entry, end int64) (int, error) {
+	return l.afterAppend(l.appender.appendAt(entries, end))
 }
 
-// stop makes the log refuse every later change, because cause, unless it is nil, leaves unknown
-// what the disk holds. It returns the error for the call that met cause.
-func (l *Log) stop(cause error) error {
-	if cause == nil {
-		return nil
+func (l *Log) afterAppend(n int, err error) (int, error) {
+	if n == 0 && err != nil {
+		notify(l.OnChange) // It may have rolled first.
 	}
-	// Later calls write nothing, so their error must not match ErrOutcomeUnknown.
-	refusal := fmt.Errorf("%w: %s refuses writes since a failure (%s); check the disk, then reopen the store",
-		errs.ErrReadOnly, l.dir, cause.Error())
-	if l.stopped.CompareAndSwap(nil, &refusal) {
-		l.Logger.Error("the table refuses writes until it is reopened", "error", cause)
-	}
-	if errors.Is(cause, errs.ErrOutcomeUnknown) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w; check the disk, then reopen the store", errs.ErrOutcomeUnknown, cause)
+	return n, err
 }
 
-func (l *Log) errClosed() error { return fmt.Errorf("%w: %s is no longer open", errs.ErrClosed, l.dir) }
+// Sync makes every append so far durable. Appends go on meanwhile.
+func (l *Log) Sync() error { return l.syncer.syncBeside(l.appender.takeUnsynced()) }
 
-// Commit is the only way that metadata changes. edit gets a copy, and must leave the segments alone.
-func (l *Log) Commit(edit func(*Meta)) error {
-	l.metaMu.Lock()
-	defer l.metaMu.Unlock()
-	if err := l.commit(edit); err != nil || l.Err() == nil {
-		return err
-	}
-	// The point may not have moved, and then followers do not learn of the commit until a reopening.
-	return fmt.Errorf("%w: %s", errs.ErrOutcomeUnknown, l.Err().Error())
+// Roll closes the active segment, unless it is empty.
+func (l *Log) Roll() error {
+	defer notify(l.OnChange)
+	return l.appender.roll()
 }
 
-// commit needs metaMu. added are the segments that edit lists anew; the caller keeps its hold.
-func (l *Log) commit(edit func(*Meta), added ...*segment.Segment) error {
-	if err := l.Err(); err != nil {
-		return err
-	}
-	old := l.set.Load()
-	meta := old.Meta.Clone()
-	edit(meta)
-	meta.Version++
-	if err := WriteMeta(l.fs, l.dir, meta); errors.Is(err, errs.ErrOutcomeUnknown) {
-		return l.stop(err)
-	} else if err != nil {
-		return err
-	}
-
-	segments := slices.Clone(added)
-	for _, seg := range old.Segments {
-		// One that a roll has opened anew is retired too: its readers keep the file open.
-		reopened := slices.ContainsFunc(added, func(s *segment.Segment) bool { return s.Base == seg.Base })
-		if reopened || !meta.Lists(seg.Base, seg.Generation) {
-			l.retired = append(l.retired, seg)
-			l.untidy.Store(true)
-		} else {
-			segments = append(segments, seg)
-		}
-	}
-	slices.SortFunc(segments, func(a, b *segment.Segment) int { return cmp.Compare(a.Base, b.Base) })
-	l.install(meta, segments)
-	old.Release()
-	// The commit stands even if this fails; that stops the log, and the next call says so.
-	_ = l.movePoint(func(p *Point) { p.MetaVersion = meta.Version })
-	return nil
+// Trim moves the log's start up to start, and retires the segments wholly below it. If that is all
+// of them it rolls first, so offsets never restart.
+func (l *Log) Trim(start int64) error {
+	defer notify(l.OnChange)
+	return l.appender.trim(func(*SegmentSet) int64 { return start })
 }
 
-func (l *Log) install(meta *Meta, segments []*segment.Segment) {
-	set := NewSet(l.dir, meta, segments)
-	set.garbage = l.OnGarbage
-	l.set.Store(set)
+// Expire trims as far as retention says. A table decides for itself, as it has cursors to save first.
+func (l *Log) Expire() error {
+	defer notify(l.OnChange)
+	return l.appender.trim(func(set *SegmentSet) int64 { return Extent{set, l.End()}.RetainedStart(l.now()) })
 }
 
-// Close syncs, leaves the files as Kafka would, and lets go of them. Pinned views stay readable.
-func (l *Log) Close() error {
-	l.appendMu.Lock()
-	defer l.appendMu.Unlock()
-	set := l.set.Load()
-	if set == nil {
-		return nil
-	}
-	err := l.Err()
-	if err != nil && l.unsyncedSince.Load() == nil {
-		err = nil // No acknowledged write is in doubt.
-	} else if err == nil && !l.torn {
-		err = l.finishActive()
-	}
-
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
-	l.metaMu.Lock()
-	defer l.metaMu.Unlock()
-	l.set.Store(nil)
-	set.Release()
-	if l.Err() == nil {
-		l.report(l.sweep(set.Meta)) // With nothing mapped, Windows allows what it refused before.
-	}
-	closed := l.errClosed()
-	l.stopped.Store(&closed)
-	for _, c := range []io.Closer{l.pointFile, l.writer} {
-		if c != nil {
-			_ = c.Close() // Neither holds anything unsynced that matters.
-		}
-	}
-	return err
+// UpdateMeta durably changes the metadata. edit gets a copy, and must leave the segments alone.
+func (l *Log) UpdateMeta(edit func(*logmeta.Meta)) error {
+	defer notify(l.OnChange)
+	return l.segments.update(edit)
 }
 
-// finishActive needs appendMu.
-func (l *Log) finishActive() error {
-	if err := l.syncTail(); err != nil {
-		return err
+// Sweep makes the directory agree with the metadata: it gives swapped-in files their plain names,
+// and removes those of segments that are gone and no longer read. It can be repeated at any time.
+func (l *Log) Sweep() error { return l.sweeper.sweep() }
+
+// SweepOrLater is Sweep after a change that stands whether or not its files can be freed yet.
+func (l *Log) SweepOrLater() {
+	if err := l.Sweep(); err != nil {
+		l.Logger.Warn("unused files stay for now", "error", err)
 	}
-	if err := l.cutZeros(); err != nil {
-		return err
-	}
-	if l.uncheckedSince.Load() == nil {
-		return nil
-	}
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
-	return l.checkpoint(true)
 }
 
-// report logs a failure that costs time or space, and no data.
-func (l *Log) report(err error) {
-	if err != nil {
-		l.Logger.Warn("housekeeping failed, and will be tried again", "error", err)
-	}
-}
+// Close syncs, leaves the files as Kafka would, and lets go of them. Pinned extents stay readable.
+func (l *Log) Close() error { return l.appender.close() }
+
+func errClosed(dir string) error { return fmt.Errorf("%w: %s is no longer open", errs.ErrClosed, dir) }
 
 func notify(hook func()) {
 	if hook != nil {

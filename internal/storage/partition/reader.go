@@ -9,17 +9,17 @@ import (
 const runBytes = 128 << 10
 
 // Reader is the one iterator over committed records. Fill copies a run of checked batches out of
-// a view, and Next steps through them with no view pinned, so a stalled reader holds no file.
+// an extent, and Next steps through them with no extent pinned, so a stalled reader holds no file.
 type Reader struct {
 	batch.Records             // the current record, after Next
 	Batch         batch.Batch // the batch that holds it
 	Position      int64       // of that batch in its segment
 
-	from int64 // records below this offset are skipped
-	next int64 // where the next Fill starts
-	set  *Set  // only for Hidden
+	from int64       // records below this offset are skipped
+	next int64       // where the next Fill starts
+	set  *SegmentSet // only for Hidden
 	seg  *segment.Segment
-	at   segment.Place // in seg, after the run
+	at   segment.Boundary // in seg, after the run
 	run  []byte
 	rest []byte // the part of run after Batch
 	err  error
@@ -28,14 +28,14 @@ type Reader struct {
 // NewReader returns a reader of the records from an offset on.
 func NewReader(from int64) *Reader { return &Reader{from: from, next: from} }
 
-// Fill loads the next run of batches, all from one segment. It returns false at the view's end.
-// Records below the view's start are skipped; a caller to whom that matters compares Reached first.
-func (r *Reader) Fill(v View) (bool, error) {
-	r.from = max(r.next, v.Start())
-	r.set, r.Batch, r.rest = v.Set, nil, nil
-	for r.next = r.from; r.next < v.End; {
-		i := v.Find(r.next)
-		if seg := v.Segments[i]; seg != r.seg {
+// Fill loads the next run of batches, all from one segment. It returns false at the extent's end.
+// Records below the extent's start are skipped; a caller to whom that matters compares Reached first.
+func (r *Reader) Fill(e Extent) (bool, error) {
+	r.from = max(r.next, e.Start())
+	r.set, r.Batch, r.rest = e.SegmentSet, nil, nil
+	for r.next = r.from; r.next < e.End; {
+		i := e.Find(r.next)
+		if seg := e.Segments[i]; seg != r.seg {
 			at, err := seg.Find(r.next)
 			if err != nil {
 				return false, err
@@ -45,7 +45,7 @@ func (r *Reader) Fill(v View) (bool, error) {
 		if r.at.Position < r.seg.Size() {
 			var err error
 			r.Position = r.at.Position
-			r.run, r.at, err = r.seg.Read(r.run, r.at, v.End, runBytes)
+			r.run, r.at, err = r.seg.Read(r.run, r.at, e.End, runBytes)
 			if err != nil {
 				return false, err
 			}
@@ -54,20 +54,20 @@ func (r *Reader) Fill(v View) (bool, error) {
 				r.next = r.at.Offset
 				return true, nil
 			}
-			i = len(v.Segments) // The next batch lies beyond the view.
+			i = len(e.Segments) // The next batch lies beyond the extent.
 		}
-		r.next = v.End
-		if i+1 < len(v.Segments) {
-			r.next = min(v.End, v.Segments[i+1].Base)
+		r.next = e.End
+		if i+1 < len(e.Segments) {
+			r.next = min(e.End, e.Segments[i+1].Base)
 		}
 	}
 	return false, nil
 }
 
 // Load makes a batch that was just appended at position the run, so that it is not read back.
-func (r *Reader) Load(set *Set, b batch.Batch, position int64) {
+func (r *Reader) Load(set *SegmentSet, b batch.Batch, position int64) {
 	r.from, r.next, r.set, r.seg = b.BaseOffset(), b.NextOffset(), set, set.Segments[set.Find(b.BaseOffset())]
-	r.at = segment.Place{Position: position + b.Size(), Offset: r.next}
+	r.at = segment.Boundary{Position: position + b.Size(), Offset: r.next}
 	r.Batch, r.Position, r.rest, r.err = nil, position, b, nil
 }
 
@@ -128,8 +128,8 @@ func (r *Reader) Rest() {
 }
 
 // Each calls visit on every record from an offset on, until it returns false.
-func (v View) Each(from int64, visit func(*Reader) bool) error {
-	return v.EachBatch(from, func(r *Reader) bool {
+func (e Extent) Each(from int64, visit func(*Reader) bool) error {
+	return e.EachBatch(from, func(r *Reader) bool {
 		for r.NextInBatch() {
 			if !visit(r) {
 				return false
@@ -140,9 +140,9 @@ func (v View) Each(from int64, visit func(*Reader) bool) error {
 }
 
 // EachBatch is Each for a visit that steps through each batch's records itself.
-func (v View) EachBatch(from int64, visit func(*Reader) bool) error {
+func (e Extent) EachBatch(from int64, visit func(*Reader) bool) error {
 	for r := NewReader(from); ; {
-		if more, err := r.Fill(v); !more {
+		if more, err := r.Fill(e); !more {
 			return err
 		}
 		for r.NextBatch() {

@@ -12,38 +12,67 @@ import (
 	"github.com/foldlog/foldlog/internal/base/vfs"
 )
 
-// Open recovers the log in dir for writing; the caller must have the only right to. It inspects
-// first, and changes nothing if that finds damage.
+// Open recovers the log in dir for writing; the caller must have the only right to. Recovery first
+// inspects, and changes nothing if that finds damage:
+//
+//  1. Read the recovery point and the metadata, and check each closed segment's size.
+//  2. Check the active segment up to the point. Anything wrong there is damage.
+//  3. Keep the intact batches after the point, and sync them.
+//
+// Then it fixes:
+//
+//  4. Finish the renames and removals that the metadata calls for.
+//  5. Write the new point, copy what follows the last intact batch aside, and cut it off.
+//
+// A follower takes the same steps up to the sync, and so sees what a writer would keep.
 func Open(dir string, opts Options) (*Log, error) {
 	in := &inspection{fs: opts.Env.FS, dir: dir}
 	if err := in.forWriting(); err != nil {
 		in.abandon()
 		return nil, err
 	}
-	l := &Log{Options: opts, fs: in.fs, dir: dir, file: in.file, tail: in.tail, allocated: in.fileSize, torn: true}
-	// The mapping reaches past the file, so that Windows refuses it: there it would forbid a cut.
-	set := in.newSet(max(in.meta.Settings.WithDefaults().SegmentBytes, in.fileSize+1))
-	set.garbage = opts.OnGarbage
-	l.set.Store(set)
-	l.end.Store(in.end)
-	l.active, l.synced, l.syncedEnd, l.saved = set.Active(), in.tail, in.end, in.saved
-	if in.point != nil {
-		l.point = *in.point
-	}
-	l.point.Instance, l.point.MetaVersion, l.point.Life = in.meta.Instance, in.meta.Version, l.Env.NewID()
-	l.point.reach(&in.tail.Summary, in.end)
-	if !in.whole || in.saved != in.tail.Summary {
-		l.mark(&l.uncheckedSince)
-	}
-
-	l.untidy.Store(true)
+	l := newLog(in, opts)
 	l.report(l.Sweep())
-	if err := l.finishRecovery(); errors.Is(err, errs.ErrNoSpace) && l.Err() == nil {
+	if err := l.appender.finishRecovery(); errors.Is(err, errs.ErrNoSpace) && l.err() == nil {
 		l.Logger.Warn("the disk is full, so recovery will finish before the next write", "error", err)
 	} else if err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+// newLog hands what an inspection found to the parts of a log.
+func newLog(in *inspection, opts Options) *Log {
+	l := &Log{shared: &shared{Options: opts, fs: in.fs, dir: in.dir}}
+	found := tail{in.tail, in.file, in.end}
+
+	l.recovery = &recoveryFile{shared: l.shared}
+	point := &l.recovery.point
+	if in.point != nil {
+		*point = *in.point
+	}
+	point.CopyID, point.MetaVersion, point.WriterSession = in.meta.CopyID, in.meta.Version, l.Env.NewID()
+	point.Advance(&found.Summary, in.end)
+
+	// The mapping reaches past the file, so that Windows refuses it: there it would forbid a cut.
+	set := in.newSet(max(in.meta.Settings.WithDefaults().SegmentBytes, in.fileSize+1))
+	l.segments = &segmentList{shared: l.shared, recovery: l.recovery}
+	l.segments.install(set)
+	l.segments.sweepNeeded.Store(true)
+	l.sweeper = &sweeper{segments: l.segments}
+
+	l.syncer = &syncer{shared: l.shared, recovery: l.recovery, synced: found, indexed: in.saved}
+	if !in.whole || in.saved != found.Summary {
+		l.syncer.markPending(&l.syncer.uncheckpointed)
+	}
+
+	l.appender = &appender{
+		shared: l.shared, syncer: l.syncer, segments: l.segments, recovery: l.recovery,
+		tail: found, active: set.Active(), allocated: in.fileSize,
+	}
+	l.appender.end.Store(in.end)
+	l.appender.recoveryPending.Store(true)
+	return l
 }
 
 // forWriting inspects, and then makes durable all that it found.
@@ -84,87 +113,67 @@ func copyRange(dst io.WriterAt, to int64, src io.ReaderAt, from, n int64) error 
 	return err
 }
 
-// finishRecovery does the part of recovery that may need room, and that reads can do without.
-func (l *Log) finishRecovery() error {
-	// The point comes first, as it tells followers of the commits that work on a full disk.
-	if err := l.openPoint(); err != nil {
+func (a *appender) finishRecovery() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.finishRecoveryLocked()
+}
+
+// finishRecoveryLocked does the part of recovery that may need room, and that reads can do without.
+func (a *appender) finishRecoveryLocked() error {
+	if !a.recoveryPending.Load() {
+		return nil
+	}
+	// The point comes first, as it tells followers of the metadata updates that work on a full disk.
+	if err := a.recovery.open(); err != nil {
 		return err
 	}
-	if err := l.setTailAside(); err != nil {
+	if err := a.setTailAsideLocked(); err != nil {
 		return err
 	}
 	// This syncs even if there is nothing to cut: the last process may have died between a cut and
 	// its sync, and a power cut would then bring back bytes that no one expects.
-	if err := l.cutAtTail(); err != nil {
+	if err := a.cutAtTailLocked(); err != nil {
 		return err
 	}
 	// From here on followers stop at the point, which now covers all that they may have read.
-	if err := l.lockAsWriter(); err != nil {
+	if err := a.lockAsWriterLocked(); err != nil {
 		return err
 	}
-	l.torn = false
+	a.recoveryPending.Store(false)
 	return nil
 }
 
-// setTailAside copies whatever follows the last intact batch into a file of its own.
-func (l *Log) setTailAside() error {
-	end, err := lastNonZero(l.file, l.tail.Size, l.allocated)
-	if err != nil || end == l.tail.Size {
+// setTailAsideLocked copies whatever follows the last intact batch into a file of its own.
+func (a *appender) setTailAsideLocked() error {
+	end, err := lastNonZero(a.tail.file, a.tail.Size, a.allocated)
+	if err != nil || end == a.tail.Size {
 		return err
 	}
-	path := filepath.Join(l.dir, fmt.Sprintf("%s%d.%d", TornPrefix, l.End(), l.Env.Clock.Now().UnixMilli()))
-	f, err := l.fs.Create(path)
+	path := filepath.Join(a.dir, fmt.Sprintf("%s%d.%d", TornPrefix, a.tail.logEnd, a.now()))
+	f, err := a.fs.Create(path)
 	if err != nil {
 		return err
 	}
-	if err = copyRange(f, 0, l.file, l.tail.Size, end-l.tail.Size); err == nil {
+	if err = copyRange(f, 0, a.tail.file, a.tail.Size, end-a.tail.Size); err == nil {
 		err = f.Sync()
 	}
 	if err = errors.Join(err, f.Close()); err != nil {
-		return errors.Join(err, vfs.Discard(l.fs, path))
+		return errors.Join(err, vfs.Discard(a.fs, path))
 	}
-	l.Logger.Warn("set aside a write that a crash tore", "offset", l.End(), "bytes", end-l.tail.Size, "file", path)
-	return l.fs.SyncDir(l.dir)
+	a.Logger.Warn("set aside a write that a crash tore", "offset", a.tail.logEnd, "bytes", end-a.tail.Size, "file", path)
+	return a.fs.SyncDir(a.dir)
 }
 
-func (l *Log) openPoint() error {
-	l.pointMu.Lock()
-	err := l.editPointFile()
-	l.pointMu.Unlock()
-	if err != nil {
-		return err
-	}
-	return l.movePoint(func(*Point) {})
-}
-
-// editPointFile needs pointMu. It first replaces a file that is not ours and whole.
-func (l *Log) editPointFile() error {
-	if l.pointFile != nil {
-		return nil
-	}
-	data, err := readPointFile(l.fs, l.dir)
-	if err != nil {
-		return err
-	}
-	if p := DecodePoint(data[:]); p == nil || p.Instance != l.point.Instance {
-		l.Logger.Warn("the recovery point was missing or damaged, and is written anew")
-		if err := WritePoint(l.fs, l.dir, &l.point); err != nil {
-			return err
-		}
-	}
-	l.pointFile, err = l.fs.Edit(filepath.Join(l.dir, PointFile))
-	return err
-}
-
-// lockAsWriter waits out the followers that are testing the lock, each for an instant.
-func (l *Log) lockAsWriter() (err error) {
+// lockAsWriterLocked waits out the followers that are testing the lock, each for an instant.
+func (a *appender) lockAsWriterLocked() (err error) {
 	const tries, pause = 2000, time.Millisecond
 	for range tries {
-		l.writer, err = l.fs.Lock(filepath.Join(l.dir, WriterFile))
+		a.writerLock, err = a.fs.Lock(filepath.Join(a.dir, WriterFile))
 		if !errors.Is(err, errs.ErrLocked) {
 			break
 		}
-		_ = l.Env.Clock.Sleep(context.Background(), pause) // That context never ends.
+		_ = a.Env.Clock.Sleep(context.Background(), pause) // That context never ends.
 	}
 	return err
 }

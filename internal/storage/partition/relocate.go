@@ -7,7 +7,7 @@ import (
 // Relocator renews the hints that swaps have outdated. It reads each rewritten segment once, when
 // first asked about it, and keeps at most 25 bytes for each of its records.
 type Relocator struct {
-	view     View
+	extent   Extent
 	segments []*relocations
 }
 
@@ -26,20 +26,20 @@ type relocation struct {
 	hint   Hint
 }
 
-// NewRelocator returns a relocator for v, which must stay pinned.
-func NewRelocator(v View) *Relocator { return &Relocator{v, make([]*relocations, len(v.Segments))} }
+// NewRelocator returns a relocator for e, which must stay pinned.
+func NewRelocator(e Extent) *Relocator { return &Relocator{e, make([]*relocations, len(e.Segments))} }
 
-// Renew returns the hint, as of the view, of a record whose hint was taken at the given
+// Renew returns the hint, as of the extent, of a record whose hint was taken at the given
 // generation. It returns false if the log no longer has the record.
 func (r *Relocator) Renew(offset int64, hint Hint, generation int64) (Hint, bool, error) {
-	if offset < r.view.Start() {
+	if offset < r.extent.Start() {
 		return hint, false, nil
 	}
-	if generation == r.view.Meta.Generation {
+	if generation == r.extent.Meta.Generation {
 		return hint, true, nil
 	}
-	i := r.view.Find(offset)
-	seg, closed := r.view.Segments[i], r.view.Meta.Closed
+	i := r.extent.Find(offset)
+	seg, closed := r.extent.Segments[i], r.extent.Meta.Closed
 	if offset < seg.Base || i < len(closed) && offset >= closed[i].End {
 		return hint, false, nil // Its whole segment was cleaned away.
 	}
@@ -72,9 +72,9 @@ func (r *Relocator) Renew(offset int64, hint Hint, generation int64) (Hint, bool
 
 func (r *Relocator) load(i int) error {
 	const perBucket = 4
-	sum := &r.view.Meta.Closed[i]
+	sum := &r.extent.Meta.Closed[i]
 	table := &relocations{records: make([]relocation, 0, max(min(sum.Records, sum.Size), 0))}
-	err := View{r.view.Set, sum.End}.Each(sum.Base, func(rd *Reader) bool {
+	err := Extent{r.extent.SegmentSet, sum.End}.Each(sum.Base, func(rd *Reader) bool {
 		table.records = append(table.records, relocation{uint32(rd.Offset - sum.Base), rd.Hint()})
 		return true
 	})

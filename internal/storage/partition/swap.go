@@ -6,6 +6,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -24,14 +25,11 @@ type Rewrite struct {
 }
 
 // Rewrite starts replacing inputs, as planned under the given metadata. The caller must call Close.
-func (l *Log) Rewrite(inputs []segment.Summary, planned *Meta) (*Rewrite, error) {
-	l.metaMu.Lock()
-	defer l.metaMu.Unlock()
-	if err := l.Err(); err != nil {
+func (l *Log) Rewrite(inputs []segment.Summary, planned *logmeta.Meta) (*Rewrite, error) {
+	set, err := l.segments.beginRewrite()
+	if err != nil {
 		return nil, err
 	}
-	l.staging = true
-	set := l.set.Load()
 	next := segment.NewTracker(inputs[0].Base, set.Meta.Generation+1, set.Settings.IndexInterval)
 	next.Born = inputs[0].Born
 	return &Rewrite{log: l, inputs: inputs, planned: planned.Settings, next: next}, nil
@@ -55,9 +53,8 @@ func (r *Rewrite) Append(b batch.Batch) error {
 
 // Swap syncs the output and commits it in place of the inputs, together with edit. Before the
 // commit a crash leaves staged files that no one lists; after it, Sweep only has to rename them.
-func (r *Rewrite) Swap(edit func(*Meta)) error {
+func (r *Rewrite) Swap(edit func(*logmeta.Meta)) error {
 	l := r.log
-	var summaries []segment.Summary
 	var added []*segment.Segment
 	for _, w := range r.outputs {
 		if err := w.Finish(); err != nil {
@@ -68,28 +65,12 @@ func (r *Rewrite) Swap(edit func(*Meta)) error {
 			return err
 		}
 		defer seg.Release()
-		summaries, added = append(summaries, w.Summary), append(added, seg)
+		added = append(added, seg)
 	}
 	if err := l.fs.SyncDir(l.dir); err != nil {
 		return l.stop(err)
 	}
-
-	l.metaMu.Lock()
-	defer l.metaMu.Unlock()
-	if err := l.Err(); err != nil {
-		return err
-	}
-	// Retention removes the oldest first, so if the first input is there, all are.
-	meta := l.set.Load().Meta
-	first, ok := meta.closedAt(r.inputs[0].Base)
-	if !ok || meta.Settings != r.planned {
-		return ErrOvertaken
-	}
-	return l.commit(func(m *Meta) {
-		m.Closed = slices.Replace(m.Closed, first, first+len(r.inputs), summaries...)
-		m.Generation = r.next.Generation
-		edit(m)
-	}, added...)
+	return l.segments.swap(r, added, edit)
 }
 
 // Close ends the rewrite. Sweep then renames its files if it was swapped in, or removes them.
@@ -97,8 +78,46 @@ func (r *Rewrite) Close() {
 	for _, w := range r.outputs {
 		w.Abandon()
 	}
-	r.log.metaMu.Lock()
-	defer r.log.metaMu.Unlock()
-	r.log.staging = false
-	r.log.untidy.Store(true)
+	r.log.segments.endRewrite()
+	notify(r.log.OnChange)
+}
+
+func (l *segmentList) beginRewrite() (*SegmentSet, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.err(); err != nil {
+		return nil, err
+	}
+	l.rewriting = true
+	return l.current(), nil
+}
+
+func (l *segmentList) swap(r *Rewrite, outputs []*segment.Segment, edit func(*logmeta.Meta)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.err(); err != nil {
+		return err
+	}
+	// Retention removes the oldest first, so if the first input is there, all are.
+	meta := l.current().Meta
+	first, ok := meta.ClosedAt(r.inputs[0].Base)
+	if !ok || meta.Settings != r.planned {
+		return ErrOvertaken
+	}
+	summaries := make([]segment.Summary, len(outputs))
+	for i, seg := range outputs {
+		summaries[i] = seg.Summary()
+	}
+	return l.updateLocked(func(m *logmeta.Meta) {
+		m.Closed = slices.Replace(m.Closed, first, first+len(r.inputs), summaries...)
+		m.Generation = r.next.Generation
+		edit(m)
+	}, outputs...)
+}
+
+func (l *segmentList) endRewrite() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rewriting = false
+	l.sweepNeeded.Store(true)
 }

@@ -34,15 +34,15 @@ func mixBase(sum uint32, b batch.Batch) uint32 {
 }
 
 // checkBases returns ErrCorrupt if the base offset of a batch that starts in [from, through] has
-// changed since the headers were checked. The damage is reported at the place from.
-func (s *Segment) checkBases(from Place, through int64) error {
+// changed since the headers were checked. The damage is reported at the boundary from.
+func (s *Segment) checkBases(from Boundary, through int64) error {
 	c := s.bases.Load()
 	if c == nil {
 		return nil
 	}
 	for i := from.Position >> stretchShift; i <= min(through>>stretchShift, int64(len(c.stretches))-1); i++ {
 		var sum uint32
-		at, limit := Place{int64(c.stretches[i].first), s.Base}, min((i+1)<<stretchShift, c.size)
+		at, limit := Boundary{int64(c.stretches[i].first), s.Base}, min((i+1)<<stretchShift, c.size)
 		if _, err := s.walk(at, limit, func(b batch.Batch) bool { sum = mixBase(sum, b); return true }); err != nil {
 			return err
 		}

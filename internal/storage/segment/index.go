@@ -14,9 +14,9 @@ import (
 
 // The indexes only save work: where one cannot be had, a search starts at the segment's beginning.
 
-// nearest returns the place of the last indexed batch that ends at or below offset.
-func (s *Segment) nearest(offset int64) Place {
-	at, index := Place{0, s.Base}, s.indexed().OffsetIndex
+// nearest returns the boundary of the last indexed batch that ends at or below offset.
+func (s *Segment) nearest(offset int64) Boundary {
+	at, index := Boundary{0, s.Base}, s.indexed().OffsetIndex
 	_ = vfs.Guard(func() error {
 		last := func(i int) int64 { return s.Base + int64(be.Uint32(index[i*OffsetEntrySize:])) }
 		i := sort.Search(len(index)/OffsetEntrySize, func(i int) bool { return last(i) > offset }) - 1
@@ -26,7 +26,7 @@ func (s *Segment) nearest(offset int64) Place {
 		position := int64(be.Uint32(index[i*OffsetEntrySize+4:]))
 		b, err := s.header(position)
 		if err == nil && b.LastOffset() == last(i) {
-			at = Place{position, b.BaseOffset()}
+			at = Boundary{position, b.BaseOffset()}
 		}
 		return err
 	})

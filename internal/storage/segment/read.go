@@ -12,22 +12,22 @@ import (
 // ErrHeaders is a segment whose batch headers do not match the checksum in its summary.
 var ErrHeaders = errors.New("a batch header differs from what was written")
 
-// Place is a boundary between batches.
-type Place struct {
+// Boundary is where one batch ends and the next begins.
+type Boundary struct {
 	Position int64
 	Offset   int64 // the batch here starts at this offset, or later across a gap
 }
 
-// Find returns the place of the first batch that ends after offset, or the segment's end.
-func (s *Segment) Find(offset int64) (Place, error) {
+// Find returns the boundary of the first batch that ends after offset, or the segment's end.
+func (s *Segment) Find(offset int64) (Boundary, error) {
 	if err := s.checkHeadersOnce(); err != nil {
-		return Place{}, err
+		return Boundary{}, err
 	}
 	sum := s.Summary()
 	if offset >= sum.End {
-		return Place{sum.Size, sum.End}, nil
+		return Boundary{sum.Size, sum.End}, nil
 	}
-	at := Place{0, s.Base}
+	at := Boundary{0, s.Base}
 	if offset <= s.Base {
 		return at, nil
 	}
@@ -42,8 +42,8 @@ func (s *Segment) Find(offset int64) (Place, error) {
 	return at, err
 }
 
-// walk visits the headers from at to limit, and returns the place of the first that visit refuses.
-func (s *Segment) walk(at Place, limit int64, visit func(batch.Batch) bool) (Place, error) {
+// walk visits the headers from at to limit, and returns the boundary of the first that visit refuses.
+func (s *Segment) walk(at Boundary, limit int64, visit func(batch.Batch) bool) (Boundary, error) {
 	err := vfs.Guard(func() error {
 		for at.Position < limit {
 			b, err := s.header(at.Position)
@@ -53,11 +53,11 @@ func (s *Segment) walk(at Place, limit int64, visit func(batch.Batch) bool) (Pla
 			if err != nil || !visit(b) {
 				return err
 			}
-			at = Place{at.Position + b.Size(), b.NextOffset()}
+			at = Boundary{at.Position + b.Size(), b.NextOffset()}
 		}
 		return nil
 	})
-	return at, s.blame(at, err)
+	return at, s.asDamage(at, err)
 }
 
 // header returns the header of a batch that lies wholly in the segment. Call it under vfs.Guard.
@@ -73,8 +73,8 @@ func (s *Segment) header(position int64) (batch.Batch, error) {
 	return b, err
 }
 
-// blame turns what is wrong with the bytes into ErrCorrupt, and leaves a failed read as it is.
-func (s *Segment) blame(at Place, err error) error {
+// asDamage turns what is wrong with the bytes into ErrCorrupt, and leaves a failed read as it is.
+func (s *Segment) asDamage(at Boundary, err error) error {
 	if IsDamage(err) {
 		return s.Damage(at.Position, at.Offset, err)
 	}
@@ -89,18 +89,18 @@ func IsDamage(err error) bool {
 var damageKinds = []error{errs.ErrCorrupt, batch.ErrShort, batch.ErrChecksum, batch.ErrMalformed, batch.ErrOldFormat}
 
 // Read copies into buf the whole batches from at that start below offset end: as many as fit in
-// limit bytes, and at least one. It checks each one, and returns them and the place after them.
+// limit bytes, and at least one. It checks each one, and returns them and the boundary after them.
 // Damage is an error only once it comes first.
-func (s *Segment) Read(buf []byte, at Place, end, limit int64) ([]byte, Place, error) {
+func (s *Segment) Read(buf []byte, at Boundary, end, limit int64) ([]byte, Boundary, error) {
 	left := s.Size() - at.Position
 	buf, err := s.fill(buf, at.Position, min(left, max(limit, batch.HeaderSize)))
 	if err != nil {
-		return buf[:0], at, s.blame(at, err)
+		return buf[:0], at, s.asDamage(at, err)
 	}
 	if first, err := batch.Peek(buf); err == nil && first.Size() > int64(len(buf)) && first.Size() <= left {
 		buf, err = s.fill(buf, at.Position, first.Size())
 		if err != nil {
-			return buf[:0], at, s.blame(at, err)
+			return buf[:0], at, s.asDamage(at, err)
 		}
 	}
 	n, from := 0, at
@@ -110,12 +110,12 @@ func (s *Segment) Read(buf []byte, at Place, end, limit int64) ([]byte, Place, e
 			err = CheckOrder(b, at.Offset, gaps)
 		}
 		if err != nil && n == 0 {
-			return buf[:0], at, s.blame(at, err)
+			return buf[:0], at, s.asDamage(at, err)
 		}
 		if err != nil || b.BaseOffset() >= end {
 			break
 		}
-		n, at = n+len(b), Place{at.Position + b.Size(), b.NextOffset()}
+		n, at = n+len(b), Boundary{at.Position + b.Size(), b.NextOffset()}
 	}
 	if err := s.checkBases(from, at.Position); err != nil {
 		return buf[:0], from, err
@@ -152,7 +152,7 @@ func (s *Segment) retrace(visit func(batch.Batch)) (Tracker, error) {
 	sum := s.Summary()
 	t := NewTracker(sum.Base, sum.Generation, sum.Interval)
 	t.Born = sum.Born
-	_, err := s.walk(Place{0, s.Base}, sum.Size, func(b batch.Batch) bool { t.Add(b); visit(b); return true })
+	_, err := s.walk(Boundary{0, s.Base}, sum.Size, func(b batch.Batch) bool { t.Add(b); visit(b); return true })
 	if err == nil && t.Headers != sum.Headers {
 		err = s.Damage(0, s.Base, ErrHeaders)
 	}

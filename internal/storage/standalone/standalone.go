@@ -15,6 +15,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
@@ -67,13 +68,13 @@ func Open(dir string, properties map[string]string) (*Log, error) {
 // createIfNew leaves alone a directory with records, even if their metadata is lost.
 func createIfNew(env vfs.Env, dir string) error {
 	names, err := env.FS.List(dir)
-	if err != nil || slices.Contains(names, partition.MetaFile) {
+	if err != nil || slices.Contains(names, logmeta.File) {
 		return err
 	}
 	if written, err := partition.WasWritten(env.FS, dir, names); written || err != nil {
 		return err
 	}
-	return partition.Create(env, dir, partition.NewMeta(env, settings.Settings{}))
+	return partition.Create(env, dir, logmeta.New(env, settings.Settings{}))
 }
 
 func configured(s settings.Settings, properties map[string]string) (settings.Settings, error) {
@@ -93,7 +94,7 @@ func (l *Log) configure(properties map[string]string) error {
 	if err != nil || s == v.Meta.Settings {
 		return err
 	}
-	return l.partition.Commit(func(m *partition.Meta) { m.Settings = s })
+	return l.partition.UpdateMeta(func(m *logmeta.Meta) { m.Settings = s })
 }
 
 // Partition returns the log itself.
@@ -101,7 +102,7 @@ func (l *Log) Partition() *partition.Log { return l.partition }
 
 // Upkeep runs retention or cleaning, one at a time and never beside Close, on the log as it then
 // is. Afterwards it removes the files that work left unused.
-func (l *Log) Upkeep(work func(log *partition.Log, v partition.View) error) error {
+func (l *Log) Upkeep(work func(log *partition.Log, v partition.Extent) error) error {
 	l.upkeep.Lock()
 	defer l.upkeep.Unlock()
 	v, err := l.partition.Pin()

@@ -98,7 +98,7 @@ func (sp *specimen) simulate(t *testing.T) *simfs.Disk {
 }
 
 func openIn(env vfs.Env, dir string, readOnly bool) (*store.Store, error) {
-	m, err := manager.Open(dir, manager.Options{Limits: manager.Limits{ReadOnly: readOnly}, Env: env, Manual: true})
+	m, err := manager.Open(dir, manager.Options{StoreOptions: manager.StoreOptions{ReadOnly: readOnly}, Env: env, Manual: true})
 	return (*store.Store)(m), err
 }
 
@@ -191,7 +191,7 @@ func (sp *specimen) harmWhileOpen(t *testing.T, env vfs.Env, dir string, h harm,
 		return wrong
 	}
 	for _, table := range tables {
-		if err := except((*engine.Table)(table).Snapshot(true), store.ErrCorrupt); err != nil {
+		if err := except((*engine.Table)(table).SaveIndex(), store.ErrCorrupt); err != nil {
 			return err
 		}
 	}

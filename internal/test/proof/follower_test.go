@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
@@ -156,7 +156,7 @@ func leaveRepairsToDo(t *testing.T, dir string) {
 	for _, path := range indexes {
 		require.NoError(t, os.Remove(path))
 	}
-	meta, err := partition.ReadMeta(vfs.System().FS, dir)
+	meta, err := logmeta.Read(vfs.System().FS, dir)
 	require.NoError(t, err)
 	active := segment.Name{Base: meta.Active, Ext: segment.LogExt}
 	f, err := os.OpenFile(filepath.Join(dir, active.String()), os.O_WRONLY|os.O_APPEND, 0)

@@ -67,7 +67,7 @@ func TestCompactWaitsForFilesThatTheBackgroundIsRemoving(t *testing.T) {
 		})
 		time.Sleep(50 * time.Millisecond) // A Compact that does not wait is done by now.
 	})
-	require.NoError(t, (*engine.Table)(table).Tidy())
+	require.NoError(t, (*engine.Table)(table).Step(engine.JobSweep))
 }
 
 func TestCompactEndedByDeadlineAndCloseTogetherIsNotCanceled(t *testing.T) {

@@ -16,7 +16,7 @@ const storeDir = "/data/store"
 
 // openOn opens a store whose background jobs run only when they are called.
 func openOn(env vfs.Env, opts store.Options) (*store.Store, error) {
-	m, err := manager.Open(storeDir, manager.Options{Limits: manager.Limits(opts), Env: env, Manual: true})
+	m, err := manager.Open(storeDir, manager.Options{StoreOptions: manager.StoreOptions(opts), Env: env, Manual: true})
 	return (*store.Store)(m), err
 }
 

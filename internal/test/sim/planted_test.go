@@ -91,18 +91,18 @@ func verdict(report string) string {
 // plantedBugs each replace one piece of the engine's source.
 var plantedBugs = []struct{ name, file, right, wrong string }{
 	{
-		"the recovery point moves before the sync", "internal/storage/partition/flush.go",
-		"	if err := file.Sync(); err != nil {",
-		"	_ = l.movePoint(func(p *Point) { p.reach(&t.Summary, end) })\n	if err := file.Sync(); err != nil {",
+		"the recovery point moves before the sync", "internal/storage/partition/syncer.go",
+		"	if err := t.file.Sync(); err != nil {",
+		"	_ = s.recovery.update(func(p *logmeta.RecoveryPoint) { p.Advance(&t.Summary, t.logEnd) })\n	if err := t.file.Sync(); err != nil {",
 	},
 	{
-		"writes go on after a failed sync", "internal/storage/partition/flush.go",
-		"	if err := file.Sync(); err != nil {\n		return l.stop(err)",
-		"	if err := file.Sync(); err != nil {\n		return err",
+		"writes go on after a failed sync", "internal/storage/partition/syncer.go",
+		"	if err := t.file.Sync(); err != nil {\n		return s.stop(err)",
+		"	if err := t.file.Sync(); err != nil {\n		return err",
 	},
 	{
-		"a failed writeback is ignored", "internal/storage/partition/flush.go",
-		"return l.stop(file.StartWriteback(size))", "_ = file.StartWriteback(size)\n	return nil",
+		"a failed writeback is ignored", "internal/storage/partition/syncer.go",
+		"return s.stop(file.StartWriteback(size))", "_ = file.StartWriteback(size)\n	return nil",
 	},
 	{
 		"recovery trusts the page cache", "internal/storage/partition/recover.go",
@@ -114,35 +114,35 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	},
 	{
 		"a tombstone goes before the values that it covers", "internal/storage/cleaner/plan.go",
-		"case tombstone && expired && r.removable(b, &it.Record):", "case tombstone:",
+		"case tombstone && expired && r.meta.Cleaning.CanDropTombstone(it.Offset, b.NextOffset(), it.Erases()):", "case tombstone:",
 	},
 	{
 		"a stale snapshot is trusted", "internal/storage/keyindex/snapshot.go",
-		" && h.End >= m.Cleaning.RemovedEnd", "",
+		" && !m.Cleaning.MayMissDelete(h.End)", "",
 	},
 	{
-		"a subscriber is not told of an expired tombstone", "store/subscribe.go",
-		"removed > max(s.at.at, s.at.floor)", "removed < 0",
+		"a subscriber is not told of an expired tombstone", "internal/engine/changes/gaps.go",
+		"marks.MayMissDelete(p.Reach())", "false",
 	},
 	{
-		"a position is accepted from another history", "store/position.go",
-		"p.kind != bareOffset && !log.Holds(p.epoch, max(p.at, p.floor))", "false",
+		"a position is accepted from another history", "internal/engine/changes/gaps.go",
+		"p.kind != bareOffset && !s.Log().Holds(p.epoch, p.Reach())", "false",
 	},
 	{
-		"a trim passes cursors", "internal/engine/table/retain.go",
-		"t.carryCursors(start)", "error(nil)",
+		"a trim passes cursors", "internal/engine/table/retention.go",
+		"saveCursors(start);", "error(nil);",
 	},
 	{
 		"retention goes by a segment's first time", "internal/storage/partition/retention.go",
 		"settings.Older(seg.MaxTime,", "settings.Older(seg.FirstTime,",
 	},
 	{
-		"an idle log is not rolled for its deadline", "internal/engine/table/retain.go",
-		"cleaner.PastDeadline(&active, &s.Set.Settings, t.now())", "cleaner.PastDeadline(&active, &s.Set.Settings, 0)",
+		"an idle log is not rolled for its deadline", "internal/engine/table/compaction.go",
+		"cleaner.PastDeadline(&active, &s.Set.Settings, now)", "cleaner.PastDeadline(&active, &s.Set.Settings, 0)",
 	},
 	{
 		"a follower does not notice a swap while it opens segments", "internal/storage/partition/follower.go",
-		"case now.Instance == in.meta.Instance && now.Version == in.meta.Version:", "case true:",
+		"case now.CopyID == in.meta.CopyID && now.Version == in.meta.Version:", "case true:",
 	},
 	{
 		"a projection runs ahead of its source's sync", "store/fold/runner.go",

@@ -108,7 +108,7 @@ func TestUnsyncedCutOfZerosIsSyncedByTheNextProcess(t *testing.T) {
 	require.Error(t, b.store.Close())
 	require.Greater(t, len(b.disk.SyncedOnly(1).Files()[firstSegment]), len(b.disk.Files()[firstSegment]))
 
-	require.NoError(t, engine(openBench(t, b.disk, nil).table).Log().Roll())
+	require.NoError(t, engine(openBench(t, b.disk, nil).table).Roll())
 	assert.Equal(t, []string{"k"}, openBench(t, b.disk.SyncedOnly(1), nil).keys())
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
@@ -198,11 +199,11 @@ func TestCompactionAndRetentionFinishWhereOpenFilesCannotBeRenamedOrRemoved(t *t
 	old, err := view.Get("0")
 	require.NoError(t, err)
 	assert.Len(t, old.Value, 200)
-	require.NoError(t, errors.Join(view.Close(), engine(b.table).Tidy()))
+	require.NoError(t, errors.Join(view.Close(), engine(b.table).Step(table.JobSweep)))
 	assert.EqualValues(t, b.table.Stats().Bytes, b.segmentBytes())
 
 	disk.Clock().Advance(time.Hour)
-	require.NoError(t, engine(b.table).Retain())
+	require.NoError(t, engine(b.table).Step(table.JobRetain))
 	assert.Empty(t, b.keys())
 	assert.Zero(t, b.segmentBytes())
 	assert.NoError(t, b.table.Stats().Err)
@@ -218,7 +219,7 @@ func TestReopeningAMillionRecordsAfterAKillDoesNotReadTheWholeLog(t *testing.T) 
 	for i := range records {
 		if batch.Put(key(i), []byte("v")); batch.Len() == perBatch {
 			_, err := b.table.Write(t.Context(), &batch)
-			require.NoError(t, errors.Join(err, engine(b.table).Snapshot(false)))
+			require.NoError(t, errors.Join(err, engine(b.table).Step(table.JobIndex)))
 			batch.Reset()
 		}
 	}

@@ -10,17 +10,17 @@ import (
 	"time"
 
 	"github.com/foldlog/foldlog/internal/engine/manager"
-	"github.com/foldlog/foldlog/internal/engine/table"
+	tables "github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/store"
 )
 
 // tinyOffsetMap holds two or three keys, so that a cleaning takes many rounds.
 const tinyOffsetMap = 80
 
-func engine(t *store.Table) *table.Table { return (*table.Table)(t) }
+func engine(t *store.Table) *tables.Table { return (*tables.Table)(t) }
 
 // job makes a step of background work that changes nothing a reader can see.
-func job(name string, needsRoom bool, work func(*table.Table) error) tableStep {
+func job(name string, needsRoom bool, work func(*tables.Table) error) tableStep {
 	return func(r *run, table *store.Table, t *tableModel) error {
 		r.note("%s %s", name, t.name)
 		r.attempt.needsRoom = needsRoom
@@ -28,18 +28,16 @@ func job(name string, needsRoom bool, work func(*table.Table) error) tableStep {
 	}
 }
 
+func stepOf(j tables.Job) func(*tables.Table) error {
+	return func(t *tables.Table) error { return t.Step(j) }
+}
+
 var (
-	clean    = job("clean", true, (*table.Table).Clean)
-	tidy     = job("tidy", true, (*table.Table).Tidy)
-	snapshot = job("snapshot", true, func(t *table.Table) error { return t.Snapshot(true) })
-	roll     = job("roll", true, func(t *table.Table) error {
-		defer t.Republish()
-		return t.Log().Roll()
-	})
-	flush = job("flush", false, func(t *table.Table) error {
-		_, err := t.Flush()
-		return err
-	})
+	clean    = job("clean", true, stepOf(tables.JobClean))
+	tidy     = job("tidy", true, stepOf(tables.JobSweep))
+	flush    = job("flush", false, stepOf(tables.JobFlush))
+	snapshot = job("snapshot", true, (*tables.Table).SaveIndex)
+	roll     = job("roll", true, (*tables.Table).Roll)
 )
 
 func checkStore(r *run) error {
@@ -63,7 +61,7 @@ func retain(r *run, table *store.Table, t *tableModel) error {
 	r.attempt.needsRoom = cfg.MaxCompactionLag > 0 // That rolls for the cleaner's sake.
 	t.permitRetention(r.disk.Clock().Now())
 	before := table.Stats()
-	if err := engine(table).Retain(); err != nil {
+	if err := engine(table).Step(tables.JobRetain); err != nil {
 		return err
 	}
 	after := table.Stats()
@@ -120,7 +118,7 @@ func passDeadline(r *run, table *store.Table, t *tableModel) error {
 	r.readClock()
 	t.permitRetention(clock.Now())
 	e := engine(table)
-	if err := errors.Join(e.Retain(), e.Clean(), e.Snapshot(false), e.Tidy()); err != nil {
+	if err := errors.Join(e.Step(tables.JobRetain), e.Step(tables.JobClean), e.Step(tables.JobIndex), e.Step(tables.JobSweep)); err != nil {
 		return err
 	}
 	log := t.log(t.acked, t.start)

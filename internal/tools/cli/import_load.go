@@ -97,6 +97,6 @@ func (l *loader) flush(ctx context.Context) error {
 // background saves their keys, which would otherwise pile up in memory.
 func (l *loader) awaitIndex() {
 	for _, p := range l.topic.parts {
-		_ = (*table.Table)(p.Table).Snapshot(false) // only a cache, and the store logs the failure
+		_ = (*table.Table)(p.Table).Step(table.JobIndex) // only a cache, and the store logs the failure
 	}
 }

@@ -25,24 +25,18 @@ type limits struct {
 
 func newLimits(cfg store.Config) *limits {
 	s := settings.Settings(cfg).WithDefaults()
-	l := &limits{batchBytes: s.MaxBatchBytes, setting: "max.message.bytes", retention: s.RetentionTime, now: time.Now()}
-	if s.SegmentBytes < l.batchBytes {
-		l.batchBytes, l.setting = s.SegmentBytes, "segment.bytes"
-	}
-	l.codec = s.Codec()
-	return l
+	limit := s.BatchLimit()
+	return &limits{batchBytes: limit.Bytes, setting: limit.Name, retention: s.RetentionTime, now: time.Now(), codec: s.Codec()}
 }
 
-func checkKey(key string) error {
-	switch {
-	case key == "":
-		return errors.New("the key is empty")
-	case len(key) > batch.MaxKeyBytes:
-		return fmt.Errorf("the key has %d bytes, over the limit of %d", len(key), batch.MaxKeyBytes)
-	case batch.Reserved(key):
-		return fmt.Errorf("keys that start with %q are reserved", batch.ReservedPrefix)
+func checkKey(key string) error { return causeOf(batch.CheckKey(key)) }
+
+// causeOf leaves of a refusal what fits a line about one row.
+func causeOf(err error) error {
+	if refusal, ok := errors.AsType[*batch.Refusal](err); ok {
+		return errors.New(refusal.Cause)
 	}
-	return nil
+	return err
 }
 
 func (l *limits) check(r store.Record) error {
@@ -53,8 +47,8 @@ func (l *limits) check(r store.Record) error {
 		return err
 	}
 	for _, h := range r.Headers {
-		if batch.Reserved(h.Key) {
-			return fmt.Errorf("headers that start with %q are reserved", batch.ReservedPrefix)
+		if err := batch.CheckHeaderKey(h.Key); err != nil {
+			return causeOf(err)
 		}
 	}
 	if !l.fits(r) {
@@ -64,11 +58,12 @@ func (l *limits) check(r store.Record) error {
 }
 
 func (l *limits) checkTime(t time.Time) error {
-	switch {
-	case t.IsZero():
+	if t.IsZero() {
 		return nil
-	case t.After(l.now.Add(batch.MaxLead)):
-		return fmt.Errorf("the time %s is more than an hour in the future", t.UTC().Format(recordline.TimeLayout))
+	}
+	switch err := batch.CheckTime(batch.Millis(t), l.now.UnixMilli()); {
+	case err != nil:
+		return causeOf(err)
 	case l.onCluster && t.UnixMilli() < 0:
 		return fmt.Errorf("the time %s is before 1970, which Kafka does not take", t.UTC().Format(recordline.TimeLayout))
 	case l.retention > 0 && settings.Older(t.UnixMilli(), l.now.UnixMilli(), l.retention):

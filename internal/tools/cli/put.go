@@ -45,7 +45,10 @@ func (a *app) put(ctx context.Context, table string, r store.Record, value []str
 	}
 	if len(value) > 0 {
 		r.Value = []byte(value[0])
-	} else if r.Value, err = a.readValue(ctx, table); err != nil {
+	} else {
+		r.Value, err = a.readValue(ctx, table)
+	}
+	if err != nil {
 		return err
 	}
 	var b store.Batch

@@ -53,7 +53,7 @@ func TestVerifyRaisesNoAlarmWhateverAWriterDoesBetweenItsCalls(t *testing.T) {
 	for at, calls := 1, 1; at <= calls; at++ {
 		for rounds := 1; rounds <= 3; rounds++ {
 			f := whole.clone()
-			s, err := f.open(manager.Limits{})
+			s, err := f.open(manager.StoreOptions{})
 			require.NoError(t, err)
 			require.NoError(t, churn(t.Context(), s, 1))
 			p := f.disk.Start()

@@ -11,15 +11,15 @@ import (
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/manifest"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/internal/tools/repair"
 	"github.com/foldlog/foldlog/store"
 )
 
 const (
-	metaFile     = tableDir + "/" + partition.MetaFile
-	pointFile    = tableDir + "/" + partition.PointFile
+	metaFile     = tableDir + "/" + logmeta.File
+	pointFile    = tableDir + "/" + logmeta.RecoveryFile
 	manifestFile = storeDir + "/" + manifest.File
 )
 
@@ -82,7 +82,7 @@ func TestOlderCopiesOfCachesChangeNoAnswer(t *testing.T) {
 		for i := range 40 {
 			put(t, tb, fmt.Sprint("k", i%9), fmt.Sprint(i))
 		}
-		require.NoError(t, engine(tb).Snapshot(true))
+		require.NoError(t, engine(tb).SaveIndex())
 	})
 	old := f.clone()
 	f.withTable(nil, func(tb *store.Table) {
@@ -224,7 +224,7 @@ func TestMetadataLostInMidCleaningKeepsTheState(t *testing.T) {
 
 func TestALostManifestIsMadeOfTheTablesOnEveryDisk(t *testing.T) {
 	whole := history(t)
-	s, err := whole.open(manager.Limits{ExtraDirs: []string{"/extra"}})
+	s, err := whole.open(manager.StoreOptions{ExtraDirs: []string{"/extra"}})
 	require.NoError(t, err)
 	far, err := s.Table("far", nil)
 	require.NoError(t, err)
@@ -274,7 +274,7 @@ func TestRepairRefusesWhatIsNotItsToChange(t *testing.T) {
 	}
 	whole := history(t)
 	f := whole.clone()
-	_, err := f.open(manager.Limits{})
+	_, err := f.open(manager.StoreOptions{})
 	require.NoError(t, err)
 	refused(f, store.ErrLocked)
 

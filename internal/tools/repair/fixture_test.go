@@ -52,7 +52,7 @@ func history(t *testing.T) *fixture {
 			_, err := tb.Write(t.Context(), &b)
 			require.NoError(t, err)
 		}
-		require.NoError(t, engine(tb).Snapshot(true))
+		require.NoError(t, engine(tb).SaveIndex())
 	})
 }
 
@@ -93,13 +93,13 @@ func (f *fixture) likeWindows() *fixture {
 	return f
 }
 
-func (f *fixture) open(limits manager.Limits) (*store.Store, error) {
-	m, err := manager.Open(storeDir, manager.Options{Limits: limits, Env: f.disk.Start().Env(), Manual: true})
+func (f *fixture) open(limits manager.StoreOptions) (*store.Store, error) {
+	m, err := manager.Open(storeDir, manager.Options{StoreOptions: limits, Env: f.disk.Start().Env(), Manual: true})
 	return (*store.Store)(m), err
 }
 
 func (f *fixture) withTable(cfg *store.Config, use func(*store.Table)) {
-	s, err := f.open(manager.Limits{})
+	s, err := f.open(manager.StoreOptions{})
 	require.NoError(f, err)
 	tb, err := s.Table("t", cfg)
 	require.NoError(f, err)
@@ -109,7 +109,7 @@ func (f *fixture) withTable(cfg *store.Config, use func(*store.Table)) {
 
 // tryRead returns the table's records from a position on.
 func (f *fixture) tryRead(from store.Position) (records map[int64]string, next store.Position, err error) {
-	s, err := f.open(manager.Limits{ReadOnly: true})
+	s, err := f.open(manager.StoreOptions{ReadOnly: true})
 	if err != nil {
 		return nil, next, err
 	}

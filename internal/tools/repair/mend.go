@@ -15,6 +15,7 @@ import (
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -57,7 +58,7 @@ func (t *table) rebuild(ctx context.Context) error {
 	err := t.stage(ctx, meta)
 	if err == nil {
 		// The old recovery point knows where the log ended, so it stands until after the commit.
-		err = partition.WriteMeta(t.fs, t.dir, meta)
+		err = logmeta.Write(t.fs, t.dir, meta)
 	}
 	if err != nil && !errors.Is(err, errs.ErrOutcomeUnknown) {
 		t.unstage(meta.Generation)
@@ -76,7 +77,7 @@ func (t *table) unstage(generation int64) {
 }
 
 // stage makes durable the files of the repaired log, and lists them in meta.
-func (t *table) stage(ctx context.Context, meta *partition.Meta) error {
+func (t *table) stage(ctx context.Context, meta *logmeta.Meta) error {
 	for _, c := range t.segments {
 		sum, err := t.close(ctx, c, meta.Generation)
 		if err != nil {
@@ -111,7 +112,7 @@ func (t *table) setAside() error {
 	}
 	for _, file := range t.files {
 		used := slices.ContainsFunc(t.segments, func(c *checked) bool { return filepath.Base(c.path) == file })
-		if t.meta == nil && (file == partition.MetaFile || isLog(file) && !used) {
+		if t.meta == nil && (file == logmeta.File || isLog(file) && !used) {
 			if err := a.keepFile(file); err != nil {
 				return err
 			}
@@ -121,14 +122,14 @@ func (t *table) setAside() error {
 }
 
 // nextMeta returns the repaired log's metadata, without its closed segments.
-func (t *table) nextMeta() *partition.Meta {
+func (t *table) nextMeta() *logmeta.Meta {
 	// Settings that are not known must be those that can lose nothing.
-	meta := partition.NewMeta(t.Env, settings.Settings{KeepHistory: true})
+	meta := logmeta.New(t.Env, settings.Settings{KeepHistory: true})
 	fresh := meta.Lineage
 	if t.meta != nil {
 		meta = t.meta.Clone()
 	}
-	meta.ID, meta.Instance, meta.Version = t.entry.ID, t.Env.NewID(), meta.Version+1
+	meta.ID, meta.CopyID, meta.Version = t.entry.ID, t.Env.NewID(), meta.Version+1
 	meta.Start, meta.Closed, meta.Active = t.start, nil, t.end
 	for _, file := range t.files {
 		name, _ := segment.ParseName(file)
@@ -146,21 +147,22 @@ func (t *table) nextMeta() *partition.Meta {
 	}
 	if t.Has(Foreign) {
 		// It may be a segment from before a cleaning.
-		meta.Cleaning.CleanedEnd, meta.Cleaning.ErasedEnd, meta.Cleaning.KeptEnd = 0, 0, meta.Cleaning.RemovedEnd
+		meta.Cleaning.StartOver()
 	}
 	return meta
 }
 
 // assumeCleaned gives a log whose metadata was lost its start. If any offset after that has no
 // record, it takes the worst for granted: that deletes are gone, and that no view of the past is whole.
-func assumeCleaned(meta *partition.Meta) {
+func assumeCleaned(meta *logmeta.Meta) {
 	first, records, latest := meta.Active, int64(0), int64(0)
 	for _, sum := range meta.Closed {
 		first, records, latest = min(first, sum.Base), records+sum.Records, max(latest, sum.MaxTime)
 	}
 	meta.Start = max(meta.Start, first)
 	if records < meta.Active-first {
-		meta.Cleaning = partition.Cleaning{RemovedEnd: meta.Active, KeptEnd: meta.Active, ShadowEnd: meta.Active, ShadowTime: latest}
+		meta.Cleaning.AssumeTombstonesRemoved(meta.Active)
+		meta.Cleaning.NoteOverwritesRemoved(meta.Active, latest)
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
-	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
 // AsidePrefix starts the name of a file that holds damaged bytes. A time in milliseconds, the name
@@ -34,7 +34,7 @@ func Repair(ctx context.Context, opts Options) (report *Report, err error) {
 	if opts.DryRun {
 		return s.eachTable(ctx, func(*table) error { return nil })
 	}
-	lock, err := manager.Lock(s.Env, s.Dir)
+	lock, err := storedir.Lock(s.Env, s.Dir)
 	if err != nil {
 		return nil, err
 	}

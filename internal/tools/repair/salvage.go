@@ -32,7 +32,7 @@ func (f frame) next() int64  { return f.base + f.span }
 
 // stamp rewrites all of b's header that its checksum leaves out.
 func (f frame) stamp(b batch.Batch) {
-	b.Place(f.base)
+	b.SetBaseOffset(f.base)
 	be.PutUint32(b[atLength:], uint32(f.size-atEpoch))
 	b[atMagic] = magic
 }

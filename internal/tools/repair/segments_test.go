@@ -14,7 +14,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/batch"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/internal/tools/repair"
 	"github.com/foldlog/foldlog/store"
@@ -173,7 +173,7 @@ func TestBatchesInsideAValueNeverBecomeRecords(t *testing.T) {
 		_, err := tb.Write(t.Context(), &b)
 		require.NoError(t, err)
 		put(t, tb, "after", "v")
-		require.NoError(t, engine(tb).Log().Roll())
+		require.NoError(t, engine(tb).Roll())
 	})
 	log := whole.logs()[0]
 	outer := whole.batches(log)[1]
@@ -185,7 +185,7 @@ func TestBatchesInsideAValueNeverBecomeRecords(t *testing.T) {
 			} {
 				f := whole.clone().likeWindows()
 				if damage(f); lostMeta {
-					f.remove(tableDir + "/" + partition.MetaFile)
+					f.remove(tableDir + "/" + logmeta.File)
 				}
 				f.repair()
 				records, _ := f.read()
@@ -249,7 +249,7 @@ func TestASegmentFromBeforeACleaningIsCleanedAgain(t *testing.T) {
 
 func TestRepairKeepsWhatRecoveryWouldAndSetsATornTailAside(t *testing.T) {
 	f := history(t)
-	s, err := f.open(manager.Limits{})
+	s, err := f.open(manager.StoreOptions{})
 	require.NoError(t, err)
 	tb, err := s.Table("t", &store.Config{KeepHistory: true, SegmentBytes: 1024, FlushRecords: 100})
 	require.NoError(t, err)

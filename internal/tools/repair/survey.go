@@ -8,14 +8,14 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
-	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/storage/brokerdir"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
 // A survey is one look at a store.
@@ -63,93 +63,35 @@ func newSurvey(opts Options) (s *survey, err error) {
 	return s, nil
 }
 
-func (s *survey) readManifest() (err error) {
-	if info, err := s.fs.Stat(s.Dir); err == nil && !info.IsDir {
-		return fmt.Errorf("%w: %s is a file, and a store is a directory", errs.ErrInvalid, s.Dir)
-	}
-	s.manifest, err = manifest.Read(s.fs, s.Dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err := s.classify(); err != nil {
-			return err
-		}
-	}
-	if s.broker {
-		s.manifest, err = brokerdir.List(s.fs, s.Dir, nil)
-		return err
-	}
-	if err != nil { // A writer may have made the store meanwhile.
-		s.manifest, err = manifest.Read(s.fs, s.Dir)
-	}
-	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errs.ErrCorrupt):
-		s.manifest = new(manifest.Manifest)
-		s.findings = []Finding{{Kind: Manifest, Path: filepath.Join(s.Dir, manifest.File), Problem: "the list of tables is missing or damaged"}}
-	case err != nil:
-		return err
-	case s.manifest.Unfinished:
-		return fmt.Errorf("%w: %s is a backup that was never finished; remove it and back up again", errs.ErrCorrupt, s.Dir)
-	}
-	return nil
-}
-
-// classify refuses a directory without a manifest, unless it is a store's or a broker's.
-func (s *survey) classify() error {
-	names, _ := s.fs.List(s.Dir) // eachDir meets the same error.
-	if slices.ContainsFunc(names, isOurs) {
-		return fmt.Errorf("%w: %s is one table of a store; give the directory above it", errs.ErrInvalid, s.Dir)
-	}
-	// A new store has only its lock until it has a manifest.
-	early := []string{manager.LockFile, manager.OwnerFile, manifest.File + vfs.TempSuffix}
-	ours := slices.ContainsFunc(names, func(name string) bool {
-		_, table := manifest.ParseKey(name)
-		return strings.HasPrefix(name, "foldlog.") && !table && !slices.Contains(early, name)
-	})
-	err := s.eachDir("", func(_ manifest.Entry, files []string) error {
-		ours, s.broker = ours || slices.ContainsFunc(files, isOurs), s.broker || slices.ContainsFunc(files, isLog)
-		return nil
-	})
-	s.broker = (s.broker || brokerdir.Marked(names)) && !ours
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !ours && !s.broker {
-		return fmt.Errorf("%w: there is no store in %s", errs.ErrNotFound, s.Dir)
-	}
-	return err
-}
-
-// eachDir visits the directories on a disk that are named like a partition's.
-func (s *survey) eachDir(disk string, visit func(entry manifest.Entry, files []string) error) error {
-	names, err := s.fs.List(cmp.Or(disk, s.Dir))
+func (s *survey) readManifest() error {
+	found, err := storedir.Inspect(s.fs, s.Dir)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		key, ok := manifest.ParseKey(name)
-		entry := manifest.Entry{Key: key, Disk: disk}
-		if !ok {
-			continue
-		}
-		var files []string
-		info, err := s.fs.Stat(entry.Dir(s.Dir))
-		if err == nil && info.IsDir {
-			files, err = s.fs.List(entry.Dir(s.Dir))
-			if err == nil {
-				err = visit(entry, files)
-			}
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) { // A writer may have dropped it.
-			return err
-		}
+	switch found.Kind {
+	case storedir.Store:
+		s.manifest = found.Manifest
+	case storedir.Broker:
+		s.broker = true
+		s.manifest, err = brokerdir.List(s.fs, s.Dir, nil)
+	case storedir.Damaged:
+		s.manifest = new(manifest.Manifest)
+		s.findings = []Finding{{Kind: Manifest, Path: filepath.Join(s.Dir, manifest.File), Problem: "the list of tables is missing or damaged"}}
+	default:
+		err = found.Err
 	}
-	return nil
+	return err
 }
 
 // findUnlisted adds to the manifest the tables on a disk that it should list, and does not.
 func (s *survey) findUnlisted(disk string) error {
 	lost := len(s.findings) > 0 && s.findings[0].Path == filepath.Join(s.Dir, manifest.File)
-	return s.eachDir(disk, func(entry manifest.Entry, files []string) error {
-		if !slices.ContainsFunc(files, isOurs) {
+	return storedir.EachPartition(s.fs, cmp.Or(disk, s.Dir), func(key manifest.Key, files []string) error {
+		entry := manifest.Entry{Key: key, Disk: disk}
+		if !slices.ContainsFunc(files, storedir.IsLogFile) {
 			return nil
 		}
-		if meta, err := partition.ReadMeta(s.fs, entry.Dir(s.Dir)); err == nil {
+		if meta, err := logmeta.Read(s.fs, entry.Dir(s.Dir)); err == nil {
 			entry.ID = meta.ID
 		} else if lost && !errors.Is(err, errs.ErrCorrupt) {
 			return err
@@ -182,7 +124,7 @@ func (s *survey) isStray(entry manifest.Entry, files []string) (bool, error) {
 	if err != nil || knows(now) {
 		return false, err
 	}
-	meta, err := partition.ReadMeta(s.fs, entry.Dir(s.Dir))
+	meta, err := logmeta.Read(s.fs, entry.Dir(s.Dir))
 	if errors.Is(err, errs.ErrCorrupt) && entry.ID == 0 {
 		return s.wasWritten(entry.Dir(s.Dir), files)
 	}
@@ -224,8 +166,11 @@ func (s *survey) eachTable(ctx context.Context, then func(*table) error) (*Repor
 		t := &table{survey: s, TableReport: TableReport{Key: entry.Key}, entry: entry, dir: entry.Dir(s.Dir)}
 		if s.broker {
 			t.Err = t.checkBroker(ctx)
-		} else if t.Err = t.check(ctx); t.Err == nil {
-			t.Err = then(t)
+		} else {
+			t.Err = t.check(ctx)
+			if t.Err == nil {
+				t.Err = then(t)
+			}
 		}
 		if (t.Err != nil || len(t.Findings) > 0) && s.dropped(entry) {
 			continue

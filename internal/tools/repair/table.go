@@ -14,8 +14,9 @@ import (
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
 // A table is the survey of one partition.
@@ -27,8 +28,8 @@ type table struct {
 
 	files    []string
 	snapshot *keyindex.Header
-	point    *partition.Point
-	meta     *partition.Meta // nil if it is lost or outdated
+	point    *logmeta.RecoveryPoint
+	meta     *logmeta.Meta // nil if it is lost or outdated
 	start    int64
 	segments []*checked
 	end      int64 // above every offset that is known to have been given out
@@ -66,7 +67,7 @@ func (t *table) report(kind Kind, file, problem string) {
 
 func (t *table) list() (err error) {
 	t.files, err = t.fs.List(t.dir)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !slices.ContainsFunc(t.files, isLog) && !slices.ContainsFunc(t.files, isOurs) {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !slices.ContainsFunc(t.files, isLog) && !slices.ContainsFunc(t.files, storedir.IsLogFile) {
 		return fmt.Errorf("%w: all of %s is missing; mount its disk, restore a backup, or give it up with 'foldlog drop'",
 			errs.ErrCorrupt, t.dir)
 	}
@@ -76,10 +77,6 @@ func (t *table) list() (err error) {
 func isLog(file string) bool {
 	name, ok := segment.ParseName(file)
 	return ok && name.Ext == segment.LogExt
-}
-
-func isOurs(file string) bool {
-	return file == partition.MetaFile || file == partition.PointFile || file == partition.WriterFile
 }
 
 // checkSnapshot does not mind a stale snapshot, which a crash can leave and opening ignores.
@@ -102,15 +99,15 @@ func (t *table) checkSnapshot() error {
 }
 
 func (t *table) checkHead() error {
-	data, err := vfs.ReadFile(t.fs, filepath.Join(t.dir, partition.PointFile), envelope.MaxBytes)
+	data, err := vfs.ReadFile(t.fs, filepath.Join(t.dir, logmeta.RecoveryFile), envelope.MaxBytes)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errs.ErrCorrupt) {
 		return err
 	}
-	t.point = partition.DecodePoint(data)
-	meta, err := partition.ReadMeta(t.fs, t.dir)
+	t.point = logmeta.DecodeRecoveryPoint(data)
+	meta, err := logmeta.Read(t.fs, t.dir)
 	switch {
 	case errors.Is(err, errs.ErrCorrupt):
-		t.report(Metadata, partition.MetaFile, "the table's metadata is missing or damaged")
+		t.report(Metadata, logmeta.File, "the table's metadata is missing or damaged")
 		return nil
 	case err != nil:
 		return err
@@ -119,22 +116,22 @@ func (t *table) checkHead() error {
 			errs.ErrCorrupt, t.dir, manifest.File)
 	}
 	t.start = meta.Start
-	if t.point == nil || t.point.Instance != meta.Instance {
+	if t.point == nil || t.point.CopyID != meta.CopyID {
 		t.point = nil
-		t.report(Cache, partition.PointFile, "the recovery point is missing or damaged")
+		t.report(Cache, logmeta.RecoveryFile, "the recovery point is missing or damaged")
 	}
 	outdated, err := t.outdates(meta)
 	t.meta = meta
 	if outdated {
 		t.meta = nil
-		t.report(Metadata, partition.MetaFile, "the table's metadata is older than the rest of it")
+		t.report(Metadata, logmeta.File, "the table's metadata is older than the rest of it")
 	}
 	return err
 }
 
 // outdates reports whether other files show a commit that meta lacks. A roll commits before it
 // writes, so that may be records beyond the active segment, if the metadata is still the same after.
-func (t *table) outdates(meta *partition.Meta) (bool, error) {
+func (t *table) outdates(meta *logmeta.Meta) (bool, error) {
 	if t.point != nil && t.point.MetaVersion > meta.Version {
 		return true, nil
 	}
@@ -147,7 +144,7 @@ func (t *table) outdates(meta *partition.Meta) (bool, error) {
 			return false, err
 		}
 		if info.Size > 0 {
-			now, err := partition.ReadMeta(t.fs, t.dir)
+			now, err := logmeta.Read(t.fs, t.dir)
 			return err == nil && now.Version == meta.Version, err
 		}
 	}
@@ -233,7 +230,7 @@ func (t *table) checkEnd() {
 	if t.point != nil {
 		promised = t.point.End
 	}
-	if t.snapshot != nil && (t.meta == nil || t.snapshot.Instance == t.meta.Instance) {
+	if t.snapshot != nil && (t.meta == nil || t.snapshot.CopyID == t.meta.CopyID) {
 		promised = max(promised, t.snapshot.End)
 	}
 	if m := t.meta; m != nil {
@@ -256,7 +253,7 @@ func (t *table) collect() error {
 	now := t.meta
 	if now != nil && slices.ContainsFunc(t.segments, func(c *checked) bool { return len(c.findings) > 0 }) {
 		var err error
-		now, err = partition.ReadMeta(t.fs, t.dir)
+		now, err = logmeta.Read(t.fs, t.dir)
 		if err != nil {
 			return err
 		}

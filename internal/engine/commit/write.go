@@ -1,0 +1,58 @@
+package commit
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+)
+
+// Write is one atomic change. It may be used again once Queue.Write has returned.
+type Write struct {
+	// Batch is stored as it is, but for its offsets, and must be well formed. It may be nil.
+	Batch batch.Batch
+	// Expect must all hold, or the write is ErrConflict.
+	Expect []Expectation
+	// Sync makes the batch durable before it is visible, whatever the flush settings.
+	Sync bool
+
+	// Last is the offset that the batch's last record got, now or when its producer first sent it.
+	Last int64
+	// A Sink may note these in Admit: when the write came, and the most bytes that it adds to a merged batch.
+	Admitted time.Time
+	Weight   int64
+
+	err  error
+	turn chan struct{} // It is signalled once: the write is decided, or it is to lead.
+	lead bool
+}
+
+// Expectation is what a write needs a key to be.
+type Expectation struct {
+	Key    string
+	Offset int64 // of its value, or -1 for none
+
+	// ByValue compares Value instead, as a cursor's record moves without changing. Nil is none.
+	ByValue bool
+	Value   []byte
+}
+
+// ErrStale is a Sink's answer when the state that a group was checked against was not the latest.
+// Nothing was written, and the state has caught up, so the group is checked again.
+var ErrStale = errors.New("the table changed while the write was being checked")
+
+// Sink is where a queue sends its groups: the table's own log, or a Kafka partition.
+type Sink interface {
+	// Admit runs in a writer's own goroutine before it queues, and may refuse the write. The other
+	// methods serve many writers, so no one's context counts there.
+	Admit(ctx context.Context, w *Write) error
+	// Fit returns how many of the writes, from the first and at least one, go into one Append.
+	Fit(group []*Write) int
+	// Prepare runs before those writes are checked.
+	Prepare() error
+	// Append writes the batches of accepted in order, sets their Last, and returns how many are
+	// durable and published. group also has the writes that were refused, whose verdicts stand only
+	// if Append succeeds, so it is called even if accepted is empty.
+	Append(accepted, group []*Write) (int, error)
+}

@@ -1,0 +1,180 @@
+package manager
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
+	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/segment"
+)
+
+// catalog is the manifest of a store that this process writes, and the making and removing of the
+// directories that it lists.
+//
+// Replacing the manifest commits both. A table's files are made before it is listed, and are removed
+// after it has been listed as dropped, so a crash leaves nothing that the manifest does not explain.
+type catalog struct {
+	place
+	disks *disks
+
+	mu       sync.Mutex
+	manifest *manifest.Manifest // It is replaced, and never changed.
+	closing  []string           // These names are dropped, and their tables are still closing.
+	stopped  error              // This is why the manifest must not change any more.
+}
+
+func (c *catalog) current() *manifest.Manifest {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.manifest
+}
+
+// updateLocked replaces the manifest with an edited copy.
+func (c *catalog) updateLocked(edit func(*manifest.Manifest)) error {
+	if c.stopped != nil {
+		return c.stopped
+	}
+	next := c.manifest.Clone()
+	edit(next)
+	err := c.disks.reserve("").Lend(func() error { return manifest.Write(c.fs, c.dir, next) })
+	if err == nil {
+		c.manifest = next
+	} else if errors.Is(err, errs.ErrOutcomeUnknown) {
+		c.stopped = fmt.Errorf("%w: the store in %s makes and drops no table since a failure (%s); check the disk, then reopen it",
+			errs.ErrReadOnly, c.dir, err.Error())
+	}
+	return err
+}
+
+// create makes a partition's files and then lists it. A crash in between leaves an empty log that
+// the next attempt replaces.
+func (c *catalog) create(key manifest.Key, meta *logmeta.Meta) (manifest.Entry, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry := manifest.Entry{Key: key, ID: meta.ID, Disk: c.disks.emptiest(c.manifest.Tables)}
+	if c.stopped != nil {
+		return entry, c.stopped
+	}
+	err := c.finishDropsLocked()
+	if slices.ContainsFunc(c.manifest.Dropped, func(e manifest.Entry) bool { return sameDir(e.Key, key) }) {
+		return entry, fmt.Errorf("the files of the dropped table %s cannot be removed yet; close its views and try again: %w", key, err)
+	}
+	for _, disk := range c.disks.forNew {
+		if err := c.checkVacantLocked(manifest.Entry{Key: key, Disk: disk}); err != nil {
+			return entry, err
+		}
+	}
+	dir := entry.Dir(c.dir)
+	if err := vfs.MakeDir(c.fs, filepath.Dir(dir)); err != nil {
+		return entry, err
+	}
+	// Without its disk's reserve, a table could not be trimmed once that disk is full.
+	if err := c.disks.reserve(entry.Disk).Refill(); err != nil {
+		return entry, err
+	}
+	if err := vfs.MakeDir(c.fs, dir); err != nil {
+		return entry, err
+	}
+	if err := partition.Create(c.env, dir, meta); err != nil {
+		// Whatever became of the files, the table was not listed.
+		return entry, withoutDoubt(err)
+	}
+	return entry, c.updateLocked(func(mf *manifest.Manifest) { mf.Tables = append(mf.Tables, entry) })
+}
+
+func withoutDoubt(err error) error {
+	if errors.Is(err, errs.ErrOutcomeUnknown) {
+		return errors.New("the table was not created: " + err.Error())
+	}
+	return err
+}
+
+// sameDir reports whether two keys share a directory where names ignore letter case.
+func sameDir(a, b manifest.Key) bool { return strings.EqualFold(a.String(), b.String()) }
+
+// checkVacantLocked refuses to create a table over, or beside, records that the manifest does not list.
+func (c *catalog) checkVacantLocked(entry manifest.Entry) error {
+	dir := entry.Dir(c.dir)
+	names, err := c.fs.List(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if i := slices.IndexFunc(c.manifest.Tables, func(e manifest.Entry) bool { return sameDir(e.Key, entry.Key) }); i >= 0 && len(names) > 0 {
+		other := c.manifest.Tables[i]
+		if meta, err := logmeta.Read(c.fs, dir); err == nil && meta.ID == other.ID {
+			return fmt.Errorf("%w: this file system takes %s for the existing table %s; choose a name that differs by more than letter case",
+				errs.ErrInvalid, entry.Name, other.Name)
+		}
+	}
+	written, statErr := partition.WasWritten(c.fs, dir, names)
+	if written {
+		return fmt.Errorf("%w: %s holds a log that %s does not list; move it away, or %s",
+			errs.ErrCorrupt, dir, manifest.File, segment.Remedy)
+	}
+	return cmp.Or(statErr, err)
+}
+
+// unlist drops a table from the manifest. Its files stay until noteClosed.
+func (c *catalog) unlist(name string) (dropped []manifest.Entry, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	named := func(e manifest.Entry) bool { return e.Name == name }
+	for _, e := range c.manifest.Tables {
+		if named(e) {
+			dropped = append(dropped, e)
+		}
+	}
+	if len(dropped) == 0 {
+		return nil, c.errNoTable(manifest.Key{Name: name})
+	}
+	err = c.updateLocked(func(mf *manifest.Manifest) {
+		mf.Tables, mf.Dropped = slices.DeleteFunc(mf.Tables, named), append(mf.Dropped, dropped...)
+	})
+	if err == nil {
+		c.closing = append(c.closing, name)
+	}
+	return dropped, err
+}
+
+// noteClosed says that no table of an unlisted name is open any more.
+func (c *catalog) noteClosed(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closing = slices.DeleteFunc(c.closing, func(n string) bool { return n == name })
+}
+
+// finishDrops removes the files of dropped tables. Windows refuses while a reader still has one
+// mapped, so it is tried again at each check.
+func (c *catalog) finishDrops() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.finishDropsLocked()
+}
+
+func (c *catalog) finishDropsLocked() (err error) {
+	if c.stopped != nil {
+		return nil
+	}
+	var left []manifest.Entry
+	for _, entry := range c.manifest.Dropped {
+		if slices.Contains(c.closing, entry.Name) {
+			left = append(left, entry)
+		} else if removeErr := vfs.RemoveDir(c.fs, entry.Dir(c.dir)); removeErr != nil {
+			left, err = append(left, entry), errors.Join(err, removeErr)
+		}
+	}
+	if len(left) == len(c.manifest.Dropped) {
+		return err
+	}
+	return errors.Join(err, c.updateLocked(func(mf *manifest.Manifest) { mf.Dropped = left }))
+}

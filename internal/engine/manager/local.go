@@ -1,0 +1,178 @@
+package manager
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
+)
+
+// local is the backend of a store that this process writes. It holds the store's lock.
+type local struct {
+	place
+	lock    io.Closer
+	disks   *disks
+	catalog *catalog
+
+	// damaged are the tables that check has failed to open. Finding damage again can cost a whole replay.
+	// Only check uses it, and one runs at a time.
+	damaged map[manifest.Entry]bool
+}
+
+func openLocal(p place, extraDirs []string) (*local, error) {
+	return openForWriting(p, extraDirs, func(found *manifest.Manifest) (string, error) {
+		if found != nil && found.Cluster != "" {
+			return "", fmt.Errorf("%w: %s is a replica of the Kafka cluster %s; open it with that cluster's brokers, or read-only",
+				errs.ErrReadOnly, p.dir, found.Cluster)
+		}
+		return "", nil
+	})
+}
+
+// openForWriting locks the store, and creates it if there is none. clusterFor is given its manifest,
+// or nil, and refuses it or returns the cluster that it must name.
+func openForWriting(p place, extraDirs []string, clusterFor func(*manifest.Manifest) (string, error)) (*local, error) {
+	// Look before locking, so that a directory that is refused is left as it was.
+	mf, err := writableManifest(p)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := clusterFor(mf)
+	if err == nil && mf == nil {
+		err = vfs.MakeDir(p.fs, p.dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	lock, err := storedir.Lock(p.env, p.dir)
+	if err != nil {
+		return nil, err
+	}
+	mf, err = loadOrCreateManifest(p, cluster)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	l := &local{place: p, lock: lock, disks: newDisks(p, extraDirs), damaged: map[manifest.Entry]bool{}}
+	l.catalog = &catalog{place: p, disks: l.disks, manifest: mf}
+	l.report(l.disks.reserve("").Refill())
+	l.report(l.catalog.finishDrops())
+	return l, nil
+}
+
+// writableManifest returns nil for a directory in which a store may be created.
+func writableManifest(p place) (*manifest.Manifest, error) {
+	found, err := storedir.Inspect(p.fs, p.dir)
+	if err != nil || found.Kind == storedir.NoStore {
+		return nil, err
+	}
+	return found.Manifest, found.Err
+}
+
+func loadOrCreateManifest(p place, cluster string) (*manifest.Manifest, error) {
+	mf, err := writableManifest(p)
+	switch {
+	case err != nil:
+		return nil, err
+	case mf == nil:
+		mf = &manifest.Manifest{Cluster: cluster}
+		return mf, manifest.Write(p.fs, p.dir, mf)
+	case mf.Cluster != cluster:
+		return nil, fmt.Errorf("%w: another process has just made another kind of store in %s; use another directory", errs.ErrInvalid, p.dir)
+	}
+	// The last writer may have died between replacing the manifest and syncing that.
+	return mf, p.fs.SyncDir(p.dir)
+}
+
+func (l *local) entries() ([]manifest.Entry, error) { return l.catalog.current().Tables, nil }
+func (l *local) keys() ([]manifest.Key, error)      { return keysOf(l.entries()) }
+
+func (l *local) find(key manifest.Key) (manifest.Entry, bool, error) {
+	entry, found := l.catalog.current().Find(key)
+	return entry, found, nil
+}
+
+func (l *local) hasSeveral(name string) (bool, error) {
+	return l.catalog.current().HasSeveral(name), nil
+}
+
+func (l *local) create(key manifest.Key, s *settings.Settings) (manifest.Entry, error) {
+	if s == nil {
+		return manifest.Entry{}, l.errNoTable(key)
+	}
+	return l.catalog.create(key, logmeta.New(l.env, *s))
+}
+
+func (l *local) open(entry manifest.Entry, opts table.Options) (*table.Table, error) {
+	if err := l.prepare(entry, &opts); err != nil {
+		return nil, err
+	}
+	return table.Open(entry.Dir(l.dir), opts)
+}
+
+// prepare checks that a table's directory is its own, and gives it its disk's reserve.
+func (l *local) prepare(entry manifest.Entry, opts *table.Options) error {
+	if err := l.checkID(entry); err != nil {
+		return err
+	}
+	reserve := l.disks.reserve(entry.Disk)
+	l.report(reserve.Refill()) // A crash may have come while its room was in use.
+	opts.Reserve = reserve
+	return nil
+}
+
+func (l *local) drop(name string, abandon func(manifest.Key)) error {
+	dropped, err := l.catalog.unlist(name)
+	if err != nil && !errors.Is(err, errs.ErrOutcomeUnknown) {
+		return err
+	}
+	// If the drop is in doubt, so would be any further write.
+	for _, entry := range dropped {
+		abandon(entry.Key)
+	}
+	if err != nil {
+		return err
+	}
+	l.logger.Info("dropped a table", "table", name)
+	l.catalog.noteClosed(name)
+	l.report(l.catalog.finishDrops())
+	return nil
+}
+
+// check opens the tables that no one has, since their deadlines hold all the same.
+func (l *local) check(m *Manager) {
+	l.report(l.catalog.finishDrops())
+	for _, entry := range l.catalog.current().Tables {
+		if l.damaged[entry] || m.tables.get(entry.Key) != nil {
+			continue
+		}
+		_, err := m.Existing(entry.Key)
+		if err == nil || errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrNotFound) {
+			continue
+		}
+		l.logger.Error("a table cannot be opened, so it is neither retained nor cleaned", "table", entry.String(), "error", err)
+		if errors.Is(err, errs.ErrCorrupt) {
+			l.damaged[entry] = true
+		}
+	}
+	l.keepReserves(m)
+}
+
+// keepReserves makes each disk's reserve large enough for the open tables on it.
+func (l *local) keepReserves(m *Manager) {
+	for _, entry := range l.catalog.current().Tables {
+		if t := m.tables.get(entry.Key); t != nil {
+			l.disks.reserve(entry.Disk).Cover(t.States().Last().Set.Meta)
+		}
+	}
+	l.disks.refillAll()
+}
+
+func (l *local) interrupt()   {}
+func (l *local) close() error { return l.lock.Close() }

@@ -1,0 +1,41 @@
+package state
+
+import (
+	"sync"
+
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
+)
+
+// keyCount remembers the last count of live keys, so that the next only has to read what is new.
+type keyCount struct {
+	mu      sync.Mutex
+	counter keyindex.Counter
+}
+
+// CountKeys returns the number of keys that have a value in s, which must be a pinned state of m.
+func (m *Machine) CountKeys(s *State) (int64, error) { return m.keyCount.count(s) }
+
+func (c *keyCount) count(s *State) (n int64, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err = s.withIndex(func(ix *keyindex.Index) (err error) {
+		n, err = c.counter.Count(ix, s.Start(), s.End)
+		return err
+	})
+	return n, err
+}
+
+// LiveBySegment returns how many of each segment's records are their key's value. It reads the whole index.
+func (s *State) LiveBySegment() (live []int64, err error) {
+	err = s.withIndex(func(ix *keyindex.Index) error {
+		live = make([]int64, len(s.Set.Segments))
+		return ix.EachLive(s.Start(), s.End, func(v keyindex.Version) { live[s.Set.Find(v.Offset)]++ })
+	})
+	return live, err
+}
+
+// UnsavedRecords is the number of records that the key index holds in memory.
+func (s *State) UnsavedRecords() int64 {
+	records, _ := s.index.Load().Tail()
+	return records
+}

@@ -1,0 +1,69 @@
+package state
+
+import (
+	"math"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
+)
+
+// This file says who may see a record. Reads by key need no more than the index, which holds nothing
+// from before an erasure; whoever reads the log itself must ask Visible.
+
+// Visible reports whether a user may see a committed record of the state's log. Three kinds are
+// hidden: those below the start, foldlog's own, and those that a later erasure covers.
+func (s *State) Visible(r *batch.Record) (bool, error) {
+	if r.Offset < s.Start() || Internal(r) {
+		return false, nil
+	}
+	if r.Key == nil || !s.ErasurePending() {
+		return true, nil
+	}
+	erased, err := s.erased(string(r.Key), r.Offset)
+	return !erased, err
+}
+
+// Internal reports whether a record is foldlog's own, such as a cursor. No state shows one to a user.
+func Internal(r *batch.Record) bool { return batch.Reserved(r.Key) }
+
+// HidesOnlyInternal reports whether Visible holds for every record from an offset on, but foldlog's own.
+func (s *State) HidesOnlyInternal(from int64) bool { return from >= s.Start() && !s.MayErase(from, s) }
+
+// MayErase reports whether an erasure in s may cover a record that was read at an offset from the
+// log of source, which is s or an earlier state. It needs no pin on either.
+func (s *State) MayErase(offset int64, source *State) bool {
+	return s.ErasureEnd > offset+1 && source.Set.Meta.Cleaning.ErasurePending(s.ErasureEnd)
+}
+
+// ErasurePending reports whether the files may hold records that an erasure covers.
+func (s *State) ErasurePending() bool { return s.Set.Meta.Cleaning.ErasurePending(s.ErasureEnd) }
+
+// erased reports whether an erasure covers the key's record at offset.
+func (s *State) erased(key string, offset int64) (erased bool, err error) {
+	if offset+1 >= s.ErasureEnd {
+		return false, nil
+	}
+	err = s.withIndex(func(ix *keyindex.Index) error {
+		at, err := ix.ErasedAt(key, s.End)
+		erased = at > offset
+		return err
+	})
+	return erased, err
+}
+
+// longAgo is the time of an erasure that was made before the table was opened.
+const longAgo = math.MinInt64
+
+// ErasedAt returns when the oldest erasure that is still pending was applied, in milliseconds.
+func (m *Machine) ErasedAt() int64 { return m.erasedAt.Load() }
+
+// NoteErasuresCleaned follows a cleaning. If any erasure is still pending, none was applied before since.
+func (m *Machine) NoteErasuresCleaned(since int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.Last().ErasurePending() {
+		m.erasedAt.Store(0)
+	} else if since > m.erasedAt.Load() {
+		m.erasedAt.Store(since)
+	}
+}

@@ -1,0 +1,47 @@
+package partition
+
+// Syncing a file that has grown must also save its size, which is slow. So the appender extends the
+// file with zeros, and later small writes overwrite them. The step grows with what has been written
+// since opening, so that a quiet table wastes no room.
+const (
+	maxSmallWrite = 64 << 10
+	minZeros      = 16 << 10
+	maxZeros      = 1 << 20
+)
+
+var zeros [maxZeros]byte
+
+// zeroAheadLocked follows a write of so many bytes, which has taken the segment to size.
+func (a *appender) zeroAheadLocked(written int, size, segmentBytes int64) {
+	n := min(a.appendedBytes, maxZeros, segmentBytes-size)
+	if written > maxSmallWrite || size < a.allocated || n < minZeros {
+		return
+	}
+	a.allocated = size + n
+	if _, err := a.tail.file.WriteAt(zeros[:n], size); err == nil {
+		return
+	}
+	// The disk is nearly full, and the room is better used for records.
+	if err := a.tail.file.Truncate(size); err == nil {
+		a.allocated = size
+	}
+}
+
+// cutZerosLocked durably removes the zeros, if there are any. The tail must be synced.
+func (a *appender) cutZerosLocked() error {
+	if a.allocated == a.tail.Size {
+		return nil
+	}
+	return a.cutAtTailLocked()
+}
+
+// cutAtTailLocked makes the file durably end with its last batch.
+func (a *appender) cutAtTailLocked() error {
+	if a.allocated != a.tail.Size {
+		if err := a.tail.file.Truncate(a.tail.Size); err != nil {
+			return err
+		}
+		a.allocated = a.tail.Size
+	}
+	return a.stop(a.tail.file.Sync())
+}
