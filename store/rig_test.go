@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/storage/segment"
@@ -32,6 +34,7 @@ type rig struct {
 	process *simfs.Process
 	opts    store.Options
 	db      *store.Store
+	realDir string // If it is set, the files are there, and only the clock is simulated.
 }
 
 func newRig(t *testing.T, cfg store.Config, opts store.Options) *rig {
@@ -43,7 +46,11 @@ func newRig(t *testing.T, cfg store.Config, opts store.Options) *rig {
 
 func (r *rig) open(cfg *store.Config) {
 	r.process = r.disk.Start()
-	m, err := manager.Open("/db", manager.Options{StoreOptions: manager.StoreOptions(r.opts), Env: r.process.Env(), Manual: true})
+	env := r.process.Env()
+	if r.realDir != "" {
+		env.FS = vfs.System().FS
+	}
+	m, err := manager.Open(cmp.Or(r.realDir, "/db"), manager.Options{StoreOptions: manager.StoreOptions(r.opts), Env: env, Manual: true})
 	require.NoError(r.t, err)
 	r.db = (*store.Store)(m)
 	r.Table, err = r.db.Table("t", cfg)

@@ -3,6 +3,7 @@ package store_test
 import (
 	"errors"
 	"math"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -10,9 +11,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -28,7 +31,8 @@ func (r *rig) putSized(key string, size int) {
 func (r *rig) putAtOffset(key string, offset int64) {
 	b, err := batch.Of(&batch.Record{Offset: offset, Time: r.now().UnixMilli(), Key: []byte(key), Value: []byte(key)})
 	require.NoError(r.t, errors.Join(err, r.db.Close()))
-	log, err := partition.Open("/db/t-0", partition.Options{Env: r.process.Env(), Logger: hclog.NewNullLogger()})
+	m := (*manager.Manager)(r.db)
+	log, err := partition.Open(filepath.Join(m.Dir(), "t-0"), partition.Options{Env: m.Options().Env, Logger: hclog.NewNullLogger()})
 	require.NoError(r.t, err)
 	_, err = log.AppendAt([]partition.Entry{{Batch: b}}, 0)
 	require.NoError(r.t, errors.Join(err, log.Close()))
@@ -110,21 +114,16 @@ func TestRollsOneOffsetPastWhatAnIndexCanAddress(t *testing.T) {
 func TestFarOffsetsAndTheLargestSegmentsDoNotOverflow(t *testing.T) {
 	const far = 1<<31 + 10
 	// On a real disk, where mapping 2 GiB costs nothing.
-	db, table, dir := onRealDisk(t, &store.Config{SegmentBytes: math.MaxInt32}, nil)
-	r := newRig(t, store.Config{}, store.Options{})
-	r.Table = table
+	r := &rig{t: t, disk: simfs.New(1), realDir: t.TempDir()}
+	r.open(&store.Config{SegmentBytes: math.MaxInt32})
 	r.putAtOffset("a", 0)
 	r.putAtOffset("b", 1)
 	r.putAtOffset("c", far)
 	r.putAtOffset("a", 3*far)
 	r.compact()
 	r.compact()
-	require.NoError(t, db.Close())
-	db, err := store.Open(dir, nil)
-	require.NoError(t, err)
-	defer db.Close()
-	r.Table, err = db.Table("t", nil)
-	require.NoError(t, err)
+	r.reopen()
+	defer r.db.Close()
 	require.Equal(t, []int64{1, far, 3 * far}, r.offsets())
 	require.EqualValues(t, 3*far+1, r.put("d", "d"))
 	record, err := r.Get("c")

@@ -22,10 +22,13 @@ func (t *Table) Subscribe(ctx context.Context, prefix string, from Position) ite
 			err = engine.Reach(ctx, start.Reach())
 		}
 		if err == nil {
+			var e Event
 			at, err = engine.Subscribers().Subscribe(ctx, engine.States(), prefix, start, func(raw *changes.Event) bool {
-				e := Event{Kind: Kind(raw.Kind), Record: Record{Offset: raw.Record.Offset}, Next: Position(raw.Next), More: raw.More}
+				e.Kind, e.Next, e.More = Kind(raw.Kind), Position(raw.Next), raw.More
 				if e.Kind == KindPut || e.Kind == KindDelete {
 					e.load(&raw.Record, nil) // It gets no slab, because a mirror keeps a few of many records for long.
+				} else {
+					e.Record = Record{Offset: raw.Record.Offset}
 				}
 				return yield(e, nil)
 			})

@@ -76,27 +76,24 @@ func (m *meters) noteExpired(segments []segment.Summary, start int64) {
 	}
 }
 
-// noteOutcome keeps a job's last outcome, and returns the one before.
-func (m *meters) noteOutcome(job Job, err error) (previous error) {
-	var next *error
-	if err != nil {
-		failure := err
-		next = &failure
-		if job == JobClean {
-			m.cleanerFailures.Add(1)
-		}
+// noteOutcome keeps a job's last outcome.
+func (m *meters) noteOutcome(job Job, err error) {
+	if err == nil {
+		m.failures[job].Store(nil)
+		return
 	}
-	last := m.failures[job].Swap(next)
-	if last == nil {
-		return nil
+	if job == JobClean {
+		m.cleanerFailures.Add(1)
 	}
-	return *last
+	failure := err
+	m.failures[job].Store(&failure)
 }
 
 // noteStep is noteOutcome for background work, whose failures no caller sees. It logs each new one.
 func (m *meters) noteStep(job Job, err error) {
-	previous := m.noteOutcome(job, err)
-	if err != nil && (previous == nil || previous.Error() != err.Error()) {
+	previous := m.failures[job].Load()
+	m.noteOutcome(job, err)
+	if err != nil && (previous == nil || (*previous).Error() != err.Error()) {
 		m.logger.Error("background work failed, and will be tried again", "error", err)
 	}
 }

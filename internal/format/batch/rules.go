@@ -30,7 +30,7 @@ func (r *Refusal) Error() string {
 
 // Is makes errors.Is find the sentinels.
 func (r *Refusal) Is(target error) bool {
-	return target == errs.ErrInvalid || target == errs.ErrTooLarge && r.tooLarge //nolint:errorlint // This is the comparison behind errors.Is.
+	return target == errs.ErrInvalid || target == errs.ErrTooLarge && r.tooLarge
 }
 
 // CheckKey returns a Refusal unless foldlog's own callers may write key.
