@@ -1,6 +1,8 @@
 package partition
 
 import (
+	"sync/atomic"
+
 	"github.com/foldlog/foldlog/internal/base/refs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -19,8 +21,9 @@ type SegmentSet struct {
 	// Aborted, on a broker's log, reports whether a transactional batch was rolled back.
 	Aborted func(b batch.Batch) bool
 
-	refs      refs.Count
-	onGarbage func() // called when a release leaves files to remove
+	refs       refs.Count
+	superseded atomic.Bool
+	onGarbage  func() // called when a release leaves files to remove
 }
 
 // NewSegmentSet returns a set with one holder. It takes a hold of its own on each segment.
@@ -47,6 +50,9 @@ func (s *SegmentSet) Release() {
 		s.onGarbage()
 	}
 }
+
+// Superseded reports whether the Log that made the set has a newer one.
+func (s *SegmentSet) Superseded() bool { return s.superseded.Load() }
 
 // Active returns the last segment.
 func (s *SegmentSet) Active() *segment.Segment { return s.Segments[len(s.Segments)-1] }

@@ -34,7 +34,10 @@ func (l *segmentList) current() *SegmentSet { return l.set.Load() }
 
 func (l *segmentList) install(set *SegmentSet) {
 	set.onGarbage = l.OnGarbage
-	l.set.Store(set)
+	old := l.set.Swap(set)
+	if old != nil {
+		old.superseded.Store(true)
+	}
 }
 
 // update changes the metadata, and not the segments, except by dropping some.
