@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,16 +17,18 @@ const defaultEvery = 100
 // Aggregate rebuilds one entity from the events under its key, starting at a msgpack snapshot where
 // there is one that belongs to this history. A delete resets it to the zero state.
 //
-// With Snapshots set, an S that msgpack might not bring back whole is store.ErrInvalid: one with an
-// unexported field, interface, channel or function at any depth. Types with marshalling methods, such
-// as time.Time, and fields tagged `msgpack:"-"` are trusted. Pointers in S must form a tree.
+// A snapshot is saved only if it decodes to the state that it was made of. If it does not, as when a
+// field shadows an embedded one or two pointers share a value, Load folds the events instead, and the
+// store's Logger hears of it once. Fields tagged `msgpack:"-"` come back zero, and a type with
+// marshalling methods is trusted to write all that matters. With Snapshots set, an S with an unexported
+// field, interface, channel or function anywhere else is store.ErrInvalid.
 type Aggregate[S any] struct {
 	// Events must keep history.
 	Events *store.Table
 
 	// Snapshots is optional, and should serve this Aggregate alone. An entity's snapshot is stored
 	// under the entity's key. Once an entity is deleted or erased its snapshot is never used, and the
-	// next Load of that key erases it.
+	// next Load of that key erases it. The key "\x00fold/trimmed" is no entity's: TrimBefore uses it.
 	Snapshots *store.Table
 
 	// Every is the number of events between snapshots; 0 means 100.
@@ -44,8 +47,12 @@ type Aggregate[S any] struct {
 // It saves a snapshot when one is due and this process may write to Snapshots. Failing to write it, as
 // on a full disk, does not fail Load.
 //
-// It is store.ErrGap if retention may have taken events that it needs: once the log's start has
-// moved, a key needs a snapshot saved since that point, or a delete that the log still has.
+// It is store.ErrGap if retention or a trim may have taken events that it needs. [Aggregate.TrimBefore]
+// trims without that risk. After any other trim, a key needs a snapshot saved when the log already
+// reached its new start, or a delete that the log still has.
+//
+// The offset is store.Absent too for an entity whose events are all trimmed. Batch.Expect cannot tell
+// that from an entity that has been deleted since, so change such an entity with Execute.
 func (a *Aggregate[S]) Load(ctx context.Context, key string) (S, int64, error) {
 	r, err := a.load(ctx, key)
 	if err != nil {
@@ -78,11 +85,11 @@ func (a *Aggregate[S]) Execute(ctx context.Context, key string, decide func(stat
 		if len(events) == 0 {
 			return r.state, r.expect, nil
 		}
-		batch, err := a.rehearse(r, events)
+		batch, err := a.rehearse(*r, events)
 		if err != nil {
 			return failed[S](key, err)
 		}
-		last, err := a.Events.Write(ctx, batch)
+		last, err := a.write(ctx, r, batch)
 		if errors.Is(err, store.ErrConflict) {
 			continue
 		}
@@ -109,6 +116,9 @@ func (a *Aggregate[S]) check() error {
 		problem = "Snapshots is the same table as Events; give it a table of its own"
 	case !a.Events.Config().KeepHistory:
 		problem = "Events is compacted, which drops events; create it with Config.KeepHistory"
+	case a.Snapshots != nil:
+		_, err := shapeOf(reflect.TypeFor[S]())
+		return err
 	default:
 		return nil
 	}
@@ -119,30 +129,18 @@ func (a *Aggregate[S]) load(ctx context.Context, key string) (*replay[S], error)
 	if err := errors.Join(a.check(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	if a.Snapshots == nil {
-		return a.rebuild(ctx, key, nil, math.MaxInt64)
+	if key == markKey {
+		return nil, fmt.Errorf("%w: package fold keeps this key for itself; use another", store.ErrInvalid)
 	}
-	if _, err := shapeOf(reflect.TypeFor[S]()); err != nil {
-		return nil, err
+	r, err := a.read(ctx, key, math.MaxInt64)
+	if err == nil && a.Snapshots != nil {
+		a.tendSnapshot(ctx, r)
 	}
-	stored, err := readSnapshot(a.Snapshots, key)
-	if err != nil {
-		return nil, err
-	}
-	// Taken before the events are read, so that the replay misses none below its end.
-	log, err := extentOf(a.Events)
-	if err != nil {
-		return nil, err
-	}
-	r, err := a.rebuild(ctx, key, stored, math.MaxInt64)
-	if err != nil {
-		return nil, err
-	}
-	return r, a.tendSnapshot(ctx, r, stored, log)
+	return r, err
 }
 
 // rehearse applies events to the state in r, which that spoils, and returns the batch that appends them.
-func (a *Aggregate[S]) rehearse(r *replay[S], events []store.Record) (*store.Batch, error) {
+func (a *Aggregate[S]) rehearse(r replay[S], events []store.Record) (*store.Batch, error) {
 	log, err := extentOf(a.Events)
 	if err != nil {
 		return nil, err
@@ -168,10 +166,33 @@ func (a *Aggregate[S]) rehearse(r *replay[S], events []store.Record) (*store.Bat
 	return batch, nil
 }
 
+// write appends batch, or is store.ErrConflict if r's entity has changed.
+func (a *Aggregate[S]) write(ctx context.Context, r *replay[S], batch *store.Batch) (int64, error) {
+	if r.expect != store.Absent {
+		return a.Events.Write(ctx, batch)
+	}
+	// The batch expects the key to be absent, which it also is after a rival's events and a delete or a trim.
+	for _, err := range a.Events.History(r.key, r.end()) {
+		return store.Absent, cmp.Or(err, store.ErrConflict)
+	}
+	log, err := extentOf(a.Events)
+	if err != nil || max(log.start, log.removedEnd) > r.end() {
+		return store.Absent, cmp.Or(err, store.ErrConflict)
+	}
+	return a.Events.Write(ctx, batch)
+}
+
 // stateAfter folds the events through last as they were stored, so that Execute returns what Load
 // would. Only now are their offsets and times known.
 func (a *Aggregate[S]) stateAfter(ctx context.Context, before *replay[S], last int64) (S, int64, error) {
-	r, err := a.rebuild(context.WithoutCancel(ctx), before.key, before.base, last)
+	ctx = context.WithoutCancel(ctx)
+	r, err := a.rebuild(ctx, before.key, origin{snap: before.base, bornAfter: before.from.bornAfter}, last)
+	if errors.Is(err, store.ErrGap) { // A trim has passed the old snapshot, and may have left a new one.
+		r, err = a.read(ctx, before.key, last)
+	}
+	if err == nil && r.last != last {
+		err = errors.New("an erasure or a trim has already removed them")
+	}
 	if err != nil {
 		return failed[S](before.key, fmt.Errorf("%w: the events were stored through offset %d but not read back (%w); "+
 			"Load the key, and do not repeat the command", store.ErrOutcomeUnknown, last, err))

@@ -127,6 +127,69 @@ func TestExecuteDecidesAgainAfterARivalsEvent(t *testing.T) {
 	require.Equal(t, "rm", state.Value)
 }
 
+func TestExecuteNoticesRivalsThatLeaveTheKeyAbsent(t *testing.T) {
+	remove := func(a *texts) { write(a.t, a.Events, func(b *store.Batch) { b.Delete("k") }) }
+	for name, c := range map[string]struct {
+		rival func(a *texts)
+		want  string
+	}{
+		"delete":            {remove, ""},
+		"events and delete": {func(a *texts) { a.add("k", "r"); remove(a) }, ""},
+		"erasure":           {func(a *texts) { a.erase("k") }, ""},
+		"events and trim":   {func(a *texts) { a.add("k", "r"); a.trimAll() }, "abcr"},
+		"delete and trim":   {func(a *texts) { remove(a); a.trimAll() }, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newTrimmable(t, newStore(t))
+			a.add("k", "abc")
+			a.trimAll()
+			var seen []string
+			state, _, err := a.Execute(testContext(t), "k", func(state text) ([]store.Record, error) {
+				seen = append(seen, state.Value)
+				if len(seen) == 1 {
+					c.rival(a)
+				}
+				return appending("m")(state)
+			})
+			require.NoError(t, err)
+			require.Equal(t, []string{"abc", c.want}, seen)
+			require.Equal(t, c.want+"m", state.Value)
+		})
+	}
+}
+
+func TestExecuteOfANewKeyNoticesARivalsTrimmedEvents(t *testing.T) {
+	a := newTrimmable(t, newStore(t))
+	var seen []string
+	_, _, err := a.Execute(testContext(t), "k", func(state text) ([]store.Record, error) {
+		seen = append(seen, state.Value)
+		if len(seen) == 1 {
+			a.add("k", "r")
+			a.trimAll()
+		}
+		return appending("m")(state)
+	})
+	require.NoError(t, err)
+	require.Equal(t, []string{"", "r"}, seen)
+}
+
+func TestExecuteReturnsNoStateThatLacksItsEvents(t *testing.T) {
+	a := newTrimmable(t, newStore(t))
+	a.add("k", "a")
+	apply := a.Apply
+	a.Apply = func(state *text, event store.Record) error {
+		if event.Offset == 0 && a.Events.Stats().EndOffset == 2 { // The new event is stored, and not yet read back.
+			a.add("k", "r")
+			a.Apply = apply
+			a.trimAll()
+		}
+		return apply(state, event)
+	}
+	_, _, err := a.Execute(testContext(t), "k", appending("m"))
+	require.ErrorIs(t, err, store.ErrOutcomeUnknown)
+	a.expect("k", "amr", 0)
+}
+
 func TestConcurrentExecutesEachGetTheirOwnState(t *testing.T) {
 	ctx, db := testContext(t), newStore(t)
 	a := fold.Aggregate[int]{Events: openTable(t, db, "events", history), Snapshots: openTable(t, db, "snapshots", nil), Every: 7,

@@ -3,6 +3,8 @@ package fold
 import (
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
@@ -14,6 +16,7 @@ import (
 // An extent says which records a log had at one moment.
 type extent struct {
 	start      int64 // from here on, no record was lost to retention or compaction
+	trimmed    bool  // retention or a trim has taken records
 	end        int64
 	removedEnd int64 // one above the highest tombstone that has expired
 	lineage    logmeta.Lineage
@@ -27,7 +30,7 @@ func extentOf(t *store.Table) (extent, error) {
 	defer state.Release()
 	meta := state.Set.Meta
 	return extent{
-		start: max(meta.Start, meta.Cleaning.ExactFrom()), end: state.End,
+		start: max(meta.Start, meta.Cleaning.ExactFrom()), trimmed: meta.Start > 0, end: state.End,
 		removedEnd: meta.Cleaning.DeleteFloor(), lineage: meta.Lineage,
 	}, nil
 }
@@ -35,6 +38,16 @@ func extentOf(t *store.Table) (extent, error) {
 // mayWrite is false where a write would fail, or take a partition from its writer.
 func mayWrite(t *store.Table) bool {
 	return (*table.Table)(t).MayWrite()
+}
+
+// isRemote reports whether t is a replica of a Kafka topic.
+func isRemote(t *store.Table) bool {
+	return (*table.Table)(t).Status().Replica
+}
+
+// logger returns the store's Logger, which names t.
+func logger(t *store.Table) hclog.Logger {
+	return (*table.Table)(t).Logger()
 }
 
 // maxPlainBytes is the most that a table which compresses takes in one write, before compression.

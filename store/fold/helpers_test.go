@@ -21,7 +21,8 @@ var history = &store.Config{KeepHistory: true}
 
 func TestMain(m *testing.M) {
 	runChildIfAsked()
-	goleak.VerifyTestMain(m)
+	// msgpack keeps one goroutine for each type of embedded pointer that it has decoded.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/vmihailenco/msgpack/v5.cachedValue.func1"))
 }
 
 func testContext(tb testing.TB) context.Context {

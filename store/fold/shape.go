@@ -1,15 +1,14 @@
 package fold
 
 import (
-	"encoding"
 	"fmt"
 	"reflect"
 	"strings"
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/foldlog/foldlog/internal/format/strictpack"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -19,7 +18,8 @@ type shape uint64
 
 var shapes sync.Map // reflect.Type to shape, for the types that have passed
 
-// shapeOf is ErrInvalid if a value of t might not come back from msgpack as it went in.
+// shapeOf is ErrInvalid if t has a part that msgpack cannot keep. That is an early warning and no
+// proof: each snapshot is also decoded and compared before it is saved.
 func shapeOf(t reflect.Type) (shape, error) {
 	if known, ok := shapes.Load(t); ok {
 		return known.(shape), nil
@@ -48,7 +48,7 @@ func (w *shapeWalk) visit(t reflect.Type, path string) error {
 	fmt.Fprintf(w.digest, "%v(", t.Kind())
 	defer fmt.Fprint(w.digest, ")")
 
-	if encodes, decodes := marshalMethods(t); encodes || decodes {
+	if encodes, decodes := strictpack.MarshalMethods(t); encodes || decodes {
 		return checkMarshaler(t, path, encodes && decodes)
 	}
 	switch t.Kind() {
@@ -91,20 +91,6 @@ func (w *shapeWalk) visitFields(t reflect.Type, path string) error {
 	return nil
 }
 
-// marshalMethods reports whether msgpack leaves the encoding and the decoding of t to t itself.
-func marshalMethods(t reflect.Type) (encodes, decodes bool) {
-	methods := reflect.PointerTo(t)
-	encodes = implements[msgpack.CustomEncoder](methods) || implements[msgpack.Marshaler](methods) ||
-		implements[encoding.BinaryMarshaler](methods) || implements[encoding.TextMarshaler](methods)
-	decodes = implements[msgpack.CustomDecoder](methods) || implements[msgpack.Unmarshaler](methods) ||
-		implements[encoding.BinaryUnmarshaler](methods) || implements[encoding.TextUnmarshaler](methods)
-	return encodes, decodes
-}
-
-func implements[I any](t reflect.Type) bool {
-	return t.Implements(reflect.TypeFor[I]())
-}
-
 func checkMarshaler(t reflect.Type, path string, bothWays bool) error {
 	if !bothWays {
 		return lossy(path, "has a marshalling method for one direction only", "add the other")
@@ -117,7 +103,7 @@ func checkMarshaler(t reflect.Type, path string, bothWays bool) error {
 		if embedded.Kind() == reflect.Pointer {
 			embedded = embedded.Elem()
 		}
-		if encodes, _ := marshalMethods(embedded); encodes && field.Anonymous {
+		if field.Anonymous && marshalsItself(embedded) {
 			return lossy(path, "embeds "+field.Name+", whose marshalling methods would leave out the other fields",
 				"make that a named field")
 		}

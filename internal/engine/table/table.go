@@ -100,6 +100,9 @@ func (t *Table) Name() string { return t.states.Name() }
 // Env is the environment that the table runs in.
 func (t *Table) Env() vfs.Env { return t.env }
 
+// Logger is the store's logger, which adds the table's name to each line.
+func (t *Table) Logger() hclog.Logger { return t.meters.logger }
+
 // States is the table's state machine, through which it is read.
 func (t *Table) States() *state.Machine { return t.states }
 
