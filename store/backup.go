@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"io"
 
 	"github.com/foldlog/foldlog/internal/engine/backup"
 )
@@ -17,5 +18,16 @@ import (
 // tables keep history and expire nothing.
 func (s *Store) Backup(ctx context.Context, dir string) error {
 	_, err := backup.Run(ctx, s.manager(), dir, nil)
+	return err
+}
+
+// BackupTo is Backup into a tar stream, and needs no scratch space. Plain "tar -x" in an empty
+// directory makes a store of it, as does "foldlog restore", which also checks it. A stream that is cut
+// short never opens as a store.
+//
+// Segments that compaction or retention retires meanwhile keep their room until w has taken their
+// table. ctx is heeded between writes to w.
+func (s *Store) BackupTo(ctx context.Context, w io.Writer) error {
+	_, err := backup.WriteTar(ctx, s.manager(), w, nil)
 	return err
 }

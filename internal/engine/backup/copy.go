@@ -14,56 +14,31 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
-// A logCopy writes a log's committed batches as closed segments. The active one starts empty at the
-// log's end, so neither a gap nor an end beyond the last batch needs anything special.
-type logCopy struct {
-	*backup
-	dir  string
-	meta *logmeta.Meta
-
-	from *segment.Segment // what out is a copy of
-	out  *segment.Writer
+func checkComplete(log partition.Extent) error {
+	if log.Meta.Replica.Fill == logmeta.Complete {
+		return nil
+	}
+	return fmt.Errorf("%w: the replica in %s is catching up, and holds no state that its topic had; try again later", errs.ErrConflict, log.Dir)
 }
 
-func (b *backup) copyLog(ctx context.Context, log partition.Extent, dir string) error {
-	if log.Meta.Replica.Fill != logmeta.Complete {
-		return fmt.Errorf("%w: the replica in %s is catching up, and holds no state that its topic had; try again later", errs.ErrConflict, log.Dir)
-	}
-	c := &logCopy{backup: b, dir: dir, meta: b.metaFor(log)}
-	defer func() {
-		if c.out != nil {
-			c.out.Abandon()
-		}
-	}()
-	for r := partition.NewReader(log.Start()); ; {
-		more, err := r.Fill(log)
-		if more {
-			err = cmp.Or(ctx.Err(), c.copyRun(r))
-		}
-		if err != nil {
-			return err
-		}
-		if !more {
-			break
-		}
-	}
-	if err := c.finishSegment(); err != nil {
-		return err
-	}
-	return partition.Create(b.env, dir, c.meta)
-}
-
-// metaFor returns the copy's metadata, without its segments.
-func (b *backup) metaFor(log partition.Extent) *logmeta.Meta {
+// portableMeta returns a log's metadata as of its end, without what describes its present files.
+func portableMeta(log partition.Extent) *logmeta.Meta {
 	meta := log.Meta.Clone()
-	meta.CopyID, meta.Version, meta.Generation = b.env.NewID(), 0, 0
-	meta.Closed, meta.Active, meta.Gaps = nil, log.End, false
+	meta.Version, meta.Generation = 0, 0
+	meta.Closed, meta.Active, meta.Gaps = nil, 0, false
 	meta.Replica = logmeta.Replica{} // The copy is a store of its own.
 	// The copy's next epoch begins at its end, and none may begin after that one.
 	later := slices.DeleteFunc(meta.Lineage[1:], func(e logmeta.Epoch) bool { return e.First > log.End })
 	meta.Lineage = meta.Lineage[:1+len(later)]
 	meta.ForgetProduced(log.End, meta.ProducersEnd)
 	meta.ProducersEnd = min(meta.ProducersEnd, log.End)
+	return meta
+}
+
+// metaFor returns the copy's metadata, without its segments.
+func (b *backup) metaFor(log partition.Extent) *logmeta.Meta {
+	meta := portableMeta(log)
+	meta.CopyID, meta.Active = b.env.NewID(), log.End
 	if b.fromBroker {
 		// The topic's settings are not in its directory, and these can lose nothing.
 		meta.Settings = settings.Settings{KeepHistory: true}
@@ -71,49 +46,54 @@ func (b *backup) metaFor(log partition.Extent) *logmeta.Meta {
 	return meta
 }
 
-func (c *logCopy) copyRun(r *partition.Reader) error {
-	run, from := r.Run()
-	for r.NextBatch() {
-		b := r.Batch
+// A segmentSource gives the committed batches of one segment of a pinned log, as often as it is asked.
+type segmentSource struct {
+	*backup
+	log   partition.Extent
+	meta  *logmeta.Meta // of the copy
+	index int
+}
+
+// each calls visit with every batch as the copy is to have it.
+func (s *segmentSource) each(ctx context.Context, visit func(batch.Batch) error) error {
+	part := s.log
+	if next := s.index + 1; next < len(part.Segments) {
+		part.End = min(part.End, part.Segments[next].Base)
+	}
+	return eachBatch(ctx, part, part.Segments[s.index].Base, func(b batch.Batch) error {
 		b.SetBaseOffset(b.BaseOffset())
-		if b.Transactional() || c.fromBroker {
+		if b.Transactional() || s.fromBroker {
 			// The markers stay behind, and so does the cluster that gave out the producer's id.
 			b.Rebrand(batch.NoProducer, false)
 		}
-		if from != c.from {
-			if err := c.startSegment(from, b); err != nil {
+		return visit(b)
+	})
+}
+
+// tracker returns the empty tracker of the copy, given its first batch.
+func (s *segmentSource) tracker(first batch.Batch) segment.Tracker {
+	sum := s.log.Segments[s.index].Summary()
+	base := max(sum.Base, min(s.meta.Start, first.BaseOffset())) // Batches below the start stay behind.
+	t := segment.NewTracker(base, 0, cmp.Or(sum.Interval, s.meta.Settings.WithDefaults().IndexInterval))
+	t.Born = cmp.Or(sum.Born, first.MaxTime())
+	return t
+}
+
+// eachBatch calls visit with a checked copy of every committed batch that ends after an offset, and
+// after the log's start.
+func eachBatch(ctx context.Context, log partition.Extent, from int64, visit func(batch.Batch) error) error {
+	for r := partition.NewReader(from); ; {
+		more, err := r.Fill(log)
+		if !more {
+			return err
+		}
+		for r.NextBatch() {
+			if err := visit(r.Batch); err != nil {
 				return err
 			}
 		}
-		if err := c.out.Append(b); err != nil {
+		if err := cmp.Or(r.Err(), ctx.Err()); err != nil {
 			return err
 		}
 	}
-	c.advance(int64(len(run)))
-	return r.Err()
-}
-
-func (c *logCopy) startSegment(from *segment.Segment, first batch.Batch) (err error) {
-	if err := c.finishSegment(); err != nil {
-		return err
-	}
-	sum := from.Summary()
-	base := max(sum.Base, min(c.meta.Start, first.BaseOffset())) // Batches below the start stay behind.
-	t := segment.NewTracker(base, 0, cmp.Or(sum.Interval, c.meta.Settings.WithDefaults().IndexInterval))
-	t.Born = cmp.Or(sum.Born, first.MaxTime())
-	c.from = from
-	c.out, err = segment.NewWriter(c.env.FS, c.dir, t)
-	return err
-}
-
-func (c *logCopy) finishSegment() error {
-	out := c.out
-	if out == nil {
-		return nil
-	}
-	c.out = nil
-	c.meta.Closed = append(c.meta.Closed, out.Summary)
-	c.result.Records += out.Records
-	c.result.Bytes += out.Size
-	return out.Finish()
 }

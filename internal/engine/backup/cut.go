@@ -14,8 +14,8 @@ import (
 	"github.com/foldlog/foldlog/internal/format/manifest"
 )
 
-// patience is how long a search for one instant goes on.
-const patience = time.Minute
+// backupPatience is how long a backup searches for one instant.
+const backupPatience = time.Minute
 
 // A pin holds one table's state until it is copied.
 type pin struct {
@@ -34,19 +34,28 @@ func (p *pin) release() {
 // A cut is every table of a store as of one instant.
 type cut []*pin
 
+// bytes is the size of the tables' batches.
+func (c cut) bytes() (n int64) {
+	for _, p := range c {
+		n += p.state.Set.Bytes()
+	}
+	return n
+}
+
 func (c cut) release() {
 	for _, p := range c {
 		p.release()
 	}
 }
 
-// takeCut pins the store's tables. It starts over if one is made or dropped meanwhile.
-func takeCut(ctx context.Context, m *manager.Manager) (cut, error) {
+// takeCut pins the store's tables. It starts over if one is made or dropped meanwhile, for as long
+// as its patience lasts.
+func takeCut(ctx context.Context, m *manager.Manager, patience time.Duration) (cut, error) {
 	entries, err := listAll(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	for mayGoOn := patient(ctx, m); ; {
+	for mayGoOn := patient(ctx, m, patience); ; {
 		c, err := openAll(ctx, m, entries)
 		switch {
 		case err != nil:
@@ -94,7 +103,7 @@ func listAll(ctx context.Context, m *manager.Manager) ([]manifest.Entry, error) 
 
 // patient returns a function that says why to give up, if it is time to. The wait starts at its
 // first call, so opening the tables does not count.
-func patient(ctx context.Context, m *manager.Manager) func() error {
+func patient(ctx context.Context, m *manager.Manager, patience time.Duration) func() error {
 	var began time.Time
 	return func() error {
 		now := m.Options().Env.Clock.Now()

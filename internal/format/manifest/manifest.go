@@ -131,9 +131,12 @@ func Decode(data []byte) (*Manifest, error) {
 	return m, nil
 }
 
+// Encode returns the contents of the manifest's file.
+func (m *Manifest) Encode() ([]byte, error) { return envelope.Marshal(kind, m) }
+
 // Write replaces the manifest in dir, as vfs.ReplaceFile does.
 func Write(fsys vfs.FS, dir string, m *Manifest) error {
-	data, err := envelope.Marshal(kind, m)
+	data, err := m.Encode()
 	if err != nil {
 		return err
 	}

@@ -129,9 +129,12 @@ func Decode(data []byte) (*Meta, error) {
 	return m, nil
 }
 
+// Encode returns the contents of the metadata's file.
+func (m *Meta) Encode() ([]byte, error) { return envelope.Marshal(metaKind, m) }
+
 // Write replaces the metadata in dir, as vfs.ReplaceFile does.
 func Write(fsys vfs.FS, dir string, m *Meta) error {
-	data, err := envelope.Marshal(metaKind, m)
+	data, err := m.Encode()
 	if err != nil {
 		return err
 	}

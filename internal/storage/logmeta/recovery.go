@@ -90,13 +90,24 @@ func (p *RecoveryPoint) encode() ([]byte, error) {
 	return slot, err
 }
 
+// FirstPoint returns the recovery point of a new log, whose active segment is empty.
+func (m *Meta) FirstPoint() *RecoveryPoint {
+	return &RecoveryPoint{CopyID: m.CopyID, MetaVersion: m.Version, Base: m.Active, End: m.Active}
+}
+
+// EncodeFile returns the contents of a file that has the point in both slots.
+func (p *RecoveryPoint) EncodeFile() ([]byte, error) {
+	slot, err := p.encode()
+	return append(slot, slot...), err
+}
+
 // WriteRecoveryPoint durably replaces the recovery point's file in dir.
 func WriteRecoveryPoint(fsys vfs.FS, dir string, p *RecoveryPoint) error {
-	slot, err := p.encode()
+	data, err := p.EncodeFile()
 	if err != nil {
 		return err
 	}
-	return vfs.ReplaceFile(fsys, filepath.Join(dir, RecoveryFile), append(slot, slot...))
+	return vfs.ReplaceFile(fsys, filepath.Join(dir, RecoveryFile), data)
 }
 
 // WriteNext gives the point its next sequence number, and overwrites the older slot of its file. It

@@ -70,8 +70,7 @@ func Create(env vfs.Env, dir string, meta *logmeta.Meta) error {
 	if err := vfs.WriteFile(env.FS, logPath(dir, meta.Active), nil); err != nil {
 		return err
 	}
-	point := &logmeta.RecoveryPoint{CopyID: meta.CopyID, MetaVersion: meta.Version, Base: meta.Active, End: meta.Active}
-	if err := logmeta.WriteRecoveryPoint(env.FS, dir, point); err != nil {
+	if err := logmeta.WriteRecoveryPoint(env.FS, dir, meta.FirstPoint()); err != nil {
 		return err
 	}
 	return logmeta.Write(env.FS, dir, meta)

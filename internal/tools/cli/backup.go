@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -10,38 +12,80 @@ import (
 	"github.com/foldlog/foldlog/store"
 )
 
+// standardStream stands for standard input or output where a path belongs.
+const standardStream = "-"
+
 func (a *app) backupCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup DEST",
 		Short: "Copy all tables as of one instant, while writes go on",
-		Long: `Write a consistent copy of every table to DEST, an empty or missing directory.
-A URL and - are refused. Writers need not stop. Restoring is just using DEST as
-the store. Of a Kafka broker's directory it makes a writable store of the
-committed records.`,
-		Example: `  foldlog -d /var/lib/shop backup /mnt/backups/shop-2026-03-01`,
-		ValidArgsFunction: func(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
-			return nil, cobra.ShellCompDirectiveFilterDirs
-		},
+		Long: `Write a consistent copy of every table to DEST, an empty or missing directory,
+or with - as a tar to standard output. Writers need not stop. The directory is
+a store, and 'foldlog restore -' or 'tar -x' makes one of the tar. Of a Kafka
+broker's directory it makes a writable store of the committed records.`,
+		Example: `  foldlog -d /var/lib/shop backup /mnt/backups/shop-2026-03-01
+  foldlog -d /var/lib/shop backup - | gzip > shop.tar.gz`,
+		ValidArgsFunction: completeDirectory,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := backup.CheckDestination(args[0]); err != nil {
-				return err
+			if args[0] == standardStream {
+				return a.backupToOutput(cmd.Context())
 			}
-			return a.withStore(cmd.Context(), reading, func(s *store.Store) error {
-				advance, stop := a.lateProgress("backing up")
-				result, err := backup.Run(cmd.Context(), (*manager.Manager)(s), args[0], advance)
-				if stop(); err != nil {
-					return err
-				}
-				return a.report(struct {
-					Dir        string `json:"dir"`
-					Partitions int    `json:"partitions"`
-					Records    int64  `json:"records"`
-					Bytes      int64  `json:"bytes"`
-				}{args[0], result.Partitions, result.Records, result.Bytes},
-					fmt.Sprintf("Copied %s (%s) to %s.", count(result.Records, "record"), byteSize(result.Bytes), args[0]))
-			})
+			return a.backupToDir(cmd.Context(), args[0])
 		},
 	}
+}
+
+func completeDirectory(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return nil, cobra.ShellCompDirectiveFilterDirs
+}
+
+func (a *app) backupToDir(ctx context.Context, dir string) error {
+	if err := backup.CheckDestination(dir); err != nil {
+		return err
+	}
+	var result backup.Result
+	advance, stop := a.lateProgress("backing up")
+	err := a.withStore(ctx, reading, func(s *store.Store) (err error) {
+		result, err = backup.Run(ctx, (*manager.Manager)(s), dir, advance)
+		return err
+	})
+	stop()
+	if err != nil {
+		return err
+	}
+	return a.reportCopy("Copied", dir, result)
+}
+
+func (a *app) backupToOutput(ctx context.Context) error {
+	if a.outTerminal {
+		return usagef("a tar is not for a terminal; send standard output to a file or a pipe")
+	}
+	advance, stop := a.lateProgress("backing up")
+	defer stop()
+	err := a.withStore(ctx, reading, func(s *store.Store) error {
+		_, err := backup.WriteTar(ctx, (*manager.Manager)(s), a.out, advance)
+		return err
+	})
+	if err == nil {
+		err = a.out.Flush()
+	}
+	if errors.Is(err, errClosedPipe) { // For other commands, that is a reader who has seen enough.
+		return errors.New("standard output was closed before the backup was whole")
+	}
+	return err
+}
+
+// A copyLine is the JSON of a command that has made a store.
+type copyLine struct {
+	Dir        string `json:"dir"`
+	Partitions int    `json:"partitions"`
+	Records    int64  `json:"records"`
+	Bytes      int64  `json:"bytes"`
+}
+
+func (a *app) reportCopy(verb, dir string, r backup.Result) error {
+	return a.report(copyLine{dir, r.Partitions, r.Records, r.Bytes},
+		fmt.Sprintf("%s %s (%s) to %s.", verb, count(r.Records, "record"), byteSize(r.Bytes), dir))
 }
 
 // lateProgress is startProgress for work that learns its total only once it has begun.
