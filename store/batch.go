@@ -119,8 +119,10 @@ func (b *Batch) encode(w *writer, now time.Time) error {
 	ms := now.UnixMilli()
 	for _, move := range b.cursors {
 		key := batch.CursorPrefix + move.name
-		w.Expect = append(w.Expect, commit.Expectation{Key: key, ByValue: true, Value: move.from.engine().Stored()})
-		w.add(&batch.Record{Time: ms, Key: []byte(key), Value: move.to.engine().Stored()})
+		from, _ := move.from.engine().Stored()
+		to, headers := move.to.engine().Stored()
+		w.Expect = append(w.Expect, commit.Expectation{Key: key, ByValue: true, Value: from})
+		w.add(&batch.Record{Time: ms, Key: []byte(key), Value: to, Headers: headers})
 	}
 	data := b.data
 	for i := range b.records {

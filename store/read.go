@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/foldlog/foldlog/internal/engine/changes"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
@@ -120,10 +121,10 @@ func (t *Table) Cursor(name string) (p Position, err error) {
 	if err := checkCursorName(name); err != nil {
 		return p, err
 	}
-	var text []byte
-	found, err := t.states().Get(batch.CursorPrefix+name, func(raw batch.Record) { text = clone(raw.Value) })
+	var text string
+	found, err := t.states().Get(batch.CursorPrefix+name, func(raw batch.Record) { text = changes.CursorText(&raw) })
 	if found {
-		err = p.UnmarshalText(text)
+		err = p.UnmarshalText([]byte(text))
 	}
 	return p, err
 }

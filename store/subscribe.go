@@ -19,7 +19,7 @@ func (t *Table) Subscribe(ctx context.Context, prefix string, from Position) ite
 	return func(yield func(Event, error) bool) {
 		at, err := start, early
 		if err == nil {
-			err = engine.Reach(ctx, start.Reach())
+			err = engine.Reach(ctx, start)
 		}
 		if err == nil {
 			var e Event

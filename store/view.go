@@ -34,7 +34,7 @@ type viewPin struct {
 // times were written. It is ErrGap where compaction may have removed what it needs, or retention
 // has passed it. The caller must Close it.
 func (t *Table) View(at Position) (*View, error) {
-	if err := t.engine().Reach(context.Background(), at.engine().Reach()); err != nil {
+	if err := t.engine().Reach(context.Background(), at.engine()); err != nil {
 		return nil, err
 	}
 	s, err := t.states().Pin()

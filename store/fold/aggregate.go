@@ -1,7 +1,6 @@
 package fold
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,7 +88,7 @@ func (a *Aggregate[S]) Execute(ctx context.Context, key string, decide func(stat
 		if err != nil {
 			return failed[S](key, err)
 		}
-		last, err := a.write(ctx, r, batch)
+		last, err := a.Events.Write(ctx, batch)
 		if errors.Is(err, store.ErrConflict) {
 			continue
 		}
@@ -146,7 +145,12 @@ func (a *Aggregate[S]) rehearse(r replay[S], events []store.Record) (*store.Batc
 		return nil, err
 	}
 	batch := new(store.Batch)
-	batch.Expect(r.key, r.expect)
+	if r.expect == store.Absent {
+		// The key would also be absent after a rival's events and a delete or a trim.
+		expectUnwritten(batch, r.key, r.end())
+	} else {
+		batch.Expect(r.key, r.expect)
+	}
 	for i, event := range events {
 		if event.Key != "" && event.Key != r.key {
 			return nil, fmt.Errorf("%w: decide returned an event for key %q; to change several entities, "+
@@ -164,22 +168,6 @@ func (a *Aggregate[S]) rehearse(r replay[S], events []store.Record) (*store.Batc
 		}
 	}
 	return batch, nil
-}
-
-// write appends batch, or is store.ErrConflict if r's entity has changed.
-func (a *Aggregate[S]) write(ctx context.Context, r *replay[S], batch *store.Batch) (int64, error) {
-	if r.expect != store.Absent {
-		return a.Events.Write(ctx, batch)
-	}
-	// The batch expects the key to be absent, which it also is after a rival's events and a delete or a trim.
-	for _, err := range a.Events.History(r.key, r.end()) {
-		return store.Absent, cmp.Or(err, store.ErrConflict)
-	}
-	log, err := extentOf(a.Events)
-	if err != nil || max(log.start, log.removedEnd) > r.end() {
-		return store.Absent, cmp.Or(err, store.ErrConflict)
-	}
-	return a.Events.Write(ctx, batch)
 }
 
 // stateAfter folds the events through last as they were stored, so that Execute returns what Load

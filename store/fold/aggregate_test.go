@@ -272,3 +272,31 @@ func TestEventsCompactedBeforeHistoryWasKeptAreAGap(t *testing.T) {
 	require.NoError(t, events.Compact(t.Context()))
 	newTexts(t, db).expectError("k", store.ErrGap)
 }
+
+func TestOnlyOneOfManyRivalsClosesATrimmedAccount(t *testing.T) {
+	ctx, base := testContext(t), newTrimmable(t, newStore(t))
+	a := fold.Aggregate[bool]{Events: base.Events, Snapshots: base.Snapshots,
+		Apply: func(open *bool, _ store.Record) error { *open = true; return nil }}
+	const rivals = 4
+	for range 10 {
+		opened := base.add("k", "a")
+		require.NoError(t, a.TrimBefore(ctx, opened+1))
+		var decided, done sync.WaitGroup
+		decided.Add(rivals)
+		for range rivals {
+			done.Go(func() {
+				_, _, err := a.Execute(ctx, "k", func(open bool) ([]store.Record, error) {
+					if !open {
+						return nil, nil
+					}
+					decided.Done()
+					decided.Wait()
+					return []store.Record{{Deleted: true}}, nil
+				})
+				assert.NoError(t, err)
+			})
+		}
+		done.Wait()
+		require.Equal(t, opened+2, base.Events.Stats().EndOffset)
+	}
+}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
@@ -38,6 +39,11 @@ func extentOf(t *store.Table) (extent, error) {
 // mayWrite is false where a write would fail, or take a partition from its writer.
 func mayWrite(t *store.Table) bool {
 	return (*table.Table)(t).MayWrite()
+}
+
+// expectUnwritten makes b conflict if key may have a record at or after offset end.
+func expectUnwritten(b *store.Batch, key string, end int64) {
+	b.Expect(key, commit.UnwrittenSince(end))
 }
 
 // isRemote reports whether t is a replica of a Kafka topic.

@@ -68,12 +68,19 @@ func ReplaceFile(fsys FS, name string, data []byte) error {
 	if err := WriteFile(fsys, temp, data); err != nil {
 		return err
 	}
-	err := fsys.Rename(temp, name)
+	// This comes before the rename, so that a lack of descriptors leaves nothing in doubt.
+	dir, err := fsys.OpenDir(filepath.Dir(name))
+	if err != nil {
+		_ = fsys.Remove(temp) // The first error is the one to report.
+		return err
+	}
+	defer dir.Close()
+	err = fsys.Rename(temp, name)
 	if err != nil && fsys.Remove(temp) == nil {
 		return err // The source was still there, so nothing was renamed.
 	}
 	if err == nil {
-		err = fsys.SyncDir(filepath.Dir(name))
+		err = dir.Sync()
 	}
 	if err != nil {
 		return fmt.Errorf("%w: replacing %s: %w", errs.ErrOutcomeUnknown, name, err)

@@ -21,17 +21,39 @@ const (
 	dirMode  = 0o777
 )
 
-type osFS struct{}
+// osFS is the operating system's file system.
+type osFS struct {
+	owner *owner // If it is set, new files are made for another user.
+}
 
-func (osFS) Open(name string) (File, error) { return openFile(name, os.O_RDONLY) }
-func (osFS) Edit(name string) (File, error) { return openFile(name, os.O_RDWR) }
-func (osFS) Create(name string) (File, error) {
+func (osFS) Open(name string) (File, error)  { return openFile(name, os.O_RDONLY) }
+func (osFS) Edit(name string) (File, error)  { return openFile(name, os.O_RDWR) }
+func (osFS) Rename(from, to string) error    { return classify(rename(from, to)) }
+func (osFS) Remove(name string) error        { return classify(os.Remove(name)) }
+func (osFS) OpenDir(dir string) (Dir, error) { return openDir(dir) }
+
+func (o osFS) Create(name string) (File, error) {
+	if err := o.owner.makeFile(name); err != nil {
+		return nil, classify(err)
+	}
 	return openFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 }
-func (osFS) Rename(from, to string) error { return classify(rename(from, to)) }
-func (osFS) Remove(name string) error     { return classify(os.Remove(name)) }
-func (osFS) Mkdir(name string) error      { return classify(os.Mkdir(name, dirMode)) }
-func (osFS) SyncDir(dir string) error     { return classify(syncDir(dir)) }
+
+func (o osFS) Mkdir(name string) error {
+	if err := os.Mkdir(name, dirMode); err != nil {
+		return classify(err)
+	}
+	return o.owner.giveDir(name)
+}
+
+func (osFS) SyncDir(name string) error {
+	dir, err := openDir(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}
 
 func (osFS) List(dir string) ([]string, error) {
 	f, err := os.Open(dir)
@@ -49,10 +71,13 @@ func (osFS) Stat(name string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	return Info{Size: info.Size(), IsDir: info.IsDir()}, nil
+	return Info{Size: info.Size(), IsDir: info.IsDir(), ID: fileID(name, info), Changed: info.ModTime().UnixNano()}, nil
 }
 
-func (osFS) Lock(name string) (io.Closer, error) {
+func (o osFS) Lock(name string) (io.Closer, error) {
+	if err := o.owner.makeFile(name); err != nil {
+		return nil, classify(err)
+	}
 	lock := flock.New(name, flock.SetPermissions(fileMode))
 	switch ok, err := lock.TryLock(); {
 	case err != nil:

@@ -4,6 +4,7 @@ package vfs
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"syscall"
 )
@@ -16,11 +17,19 @@ func isNoSpace(err error) bool {
 
 func rename(from, to string) error { return os.Rename(from, to) }
 
-func syncDir(dir string) error {
-	f, err := os.Open(dir)
+type osDir struct{ *os.File }
+
+func openDir(name string) (Dir, error) {
+	f, err := os.Open(name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer f.Close()
-	return f.Sync()
+	return osDir{f}, nil
+}
+
+func (d osDir) Sync() error { return classify(d.File.Sync()) }
+
+func fileID(_ string, info fs.FileInfo) FileID {
+	stat := info.Sys().(*syscall.Stat_t)
+	return FileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // The type differs between systems.
 }

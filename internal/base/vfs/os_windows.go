@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"time"
 
@@ -38,4 +39,27 @@ func rename(from, to string) error {
 	}
 }
 
-func syncDir(string) error { return nil }
+// osDir does nothing, as Windows cannot sync a directory.
+type osDir struct{}
+
+func openDir(string) (Dir, error) { return osDir{}, nil }
+func (osDir) Sync() error         { return nil }
+func (osDir) Close() error        { return nil }
+
+func fileID(name string, _ fs.FileInfo) FileID {
+	path, err := windows.UTF16PtrFromString(name)
+	if err != nil {
+		return FileID{}
+	}
+	const shareAll = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
+	handle, err := windows.CreateFile(path, 0, shareAll, nil, windows.OPEN_EXISTING, windows.FILE_FLAG_BACKUP_SEMANTICS, 0)
+	if err != nil {
+		return FileID{}
+	}
+	defer windows.CloseHandle(handle)
+	var info windows.ByHandleFileInformation
+	if err := windows.GetFileInformationByHandle(handle, &info); err != nil {
+		return FileID{}
+	}
+	return FileID{uint64(info.VolumeSerialNumber), uint64(info.FileIndexHigh)<<32 | uint64(info.FileIndexLow)}
+}

@@ -41,6 +41,9 @@ type FS interface {
 	// List returns the names in a directory, sorted.
 	List(dir string) ([]string, error)
 	Stat(name string) (Info, error)
+	// OpenDir opens a directory, to sync it.
+	OpenDir(dir string) (Dir, error)
+	// SyncDir is OpenDir, Sync and Close.
 	SyncDir(dir string) error
 
 	// Lock takes an exclusive lock on a file, which it creates, or fails at once with
@@ -55,6 +58,20 @@ type FS interface {
 type Info struct {
 	Size  int64
 	IsDir bool
+	// ID tells this file from another that has had its name. It is zero where the system does not say.
+	ID FileID
+	// Changed differs after each write, as far as the system's clock resolves.
+	Changed int64
+}
+
+// FileID identifies a file for as long as it has a name, or is open.
+type FileID struct{ Device, Number uint64 }
+
+// Dir is an open directory.
+type Dir interface {
+	// Sync makes the directory's names durable.
+	Sync() error
+	io.Closer
 }
 
 // File is an open file. Its methods are safe for concurrent use.

@@ -14,6 +14,8 @@ func checkInLog(p Position, s *state.State) error {
 		return fmt.Errorf("%w: offset %d is negative", errs.ErrInvalid, p.at)
 	case p.kind != bareOffset && !s.Log().Holds(p.epoch, p.Reach()):
 		return gap(s, fmt.Sprintf("has another history than position %s, as after a restore or a drop", p))
+	case p.start > s.Start():
+		return gap(s, fmt.Sprintf("has records below offset %d, which had expired for position %s, as after a restore", p.start, p))
 	case p.at > s.End:
 		return gap(s, fmt.Sprintf("ends at offset %d, before offset %d", s.End, p.at))
 	case p.at < s.Start():
@@ -27,7 +29,7 @@ func checkContinues(p Position, s *state.State) error {
 	if err := checkInLog(p, s); err != nil {
 		return err
 	}
-	if marks := &s.Set.Meta.Cleaning; marks.MayMissDelete(p.Reach()) {
+	if marks := &s.Set.Meta.Cleaning; marks.MayMissDelete(max(p.at, p.floor)) && marks.MayMissOtherThanErasures(p.at, p.erasedEnd) {
 		return gap(s, fmt.Sprintf("has expired the delete at offset %d, which a reader at offset %d has yet to see", marks.DeleteFloor()-1, p.at))
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
@@ -54,6 +55,7 @@ type Subscription struct {
 
 	reader  *partition.Reader
 	seen    *state.State // The reader was last filled from this state, which is not pinned.
+	lineage logmeta.Lineage
 	event   Event
 	at      Position     // All before it has been given or skipped.
 	told    int64        // This is the offset in the last event's Next.
@@ -74,7 +76,7 @@ func Fix(states *state.Machine, from Position) (Position, error) {
 		return from, err
 	}
 	defer s.Release()
-	return anchor(s.Set.Meta.Lineage, anchored, s.End, 0), nil
+	return after(s, s.End), nil
 }
 
 // Subscribe gives yield the changes under prefix, from a position that Fix has returned. It returns
@@ -93,9 +95,8 @@ func (s *Subscription) run() error {
 		if err == nil && reset {
 			err = s.note(Reset, -1)
 		}
-		if err == nil && s.seen.Start() > s.start {
-			s.start = s.seen.Start()
-			err = s.note(Trim, s.start)
+		if err == nil {
+			err = s.tellTrims()
 		}
 		if err == nil && more {
 			err = s.deliver()
@@ -107,7 +108,7 @@ func (s *Subscription) run() error {
 		if err != nil {
 			return err
 		}
-		s.at = s.after(s.reader.Reached())
+		s.at = s.advance(s.reader.Reached())
 		s.reached.Store(s.at.at)
 		if err := s.pause(); err != nil {
 			return err
@@ -136,136 +137,83 @@ func (s *Subscription) fill() (bool, error) {
 	if err := checkContinues(s.at, now); err != nil {
 		return false, err
 	}
-	return s.reader.Fill(now.Log())
+	s.relyOn(now)
+	log := now.Log()
+	if _, end, ok := s.nextTrim(); ok && s.caughtUp {
+		log.End = max(end, s.at.at)
+	}
+	return s.reader.Fill(log)
+}
+
+// relyOn notes that the reader may skip records because of what a state has, which must continue its history.
+func (s *Subscription) relyOn(now *state.State) {
+	s.lineage = now.Set.Meta.Lineage
+	s.at.replacedEnd = max(s.at.replacedEnd, now.ReplacedEnd())
+	s.at = s.advance(s.at.at)
+}
+
+// nextTrim returns the first trim that the reader has not been told of, and where the log ended then.
+func (s *Subscription) nextTrim() (start, end int64, ok bool) {
+	if s.start >= s.seen.Start() {
+		return 0, 0, false
+	}
+	start, end = s.seen.Set.Meta.NextTrim(s.start, s.seen.End)
+	return start, end, true
+}
+
+// tellTrims tells of those that came before the reader's next record. Until it has caught up, its
+// mirror is no state of the table's anyway, and it is told of the log's start at once.
+func (s *Subscription) tellTrims() error {
+	for {
+		start, end, ok := s.nextTrim()
+		if !ok || s.caughtUp && end > s.at.at {
+			return nil
+		}
+		if !s.caughtUp {
+			start = s.seen.Start()
+		}
+		s.start, s.at.start = start, start
+		if err := s.note(Trim, start); err != nil {
+			return err
+		}
+	}
 }
 
 // resolve gives the first position an offset in this log.
 func (s *Subscription) resolve(now *state.State) error {
-	meta := now.Set.Meta
 	switch s.at.kind {
 	case oldest:
-		s.at = anchor(meta.Lineage, anchored, meta.Start, meta.Cleaning.DeleteFloor())
+		s.at = holding(now, now.Start())
 	case current:
-		s.at = anchor(meta.Lineage, loading, meta.Start, now.End)
+		s.at = Position{kind: loading, floor: now.End, extension: extension{start: now.Start()}}.advance(now.Set.Meta.Lineage, now.Start())
 	case byTime:
 		offset, err := now.Log().OffsetAt((s.at.at + 1) >> 1)
 		if err != nil {
 			return err
 		}
-		s.at = s.after(offset)
+		s.at = after(now, offset)
 	case bareOffset:
 		if err := checkInLog(s.at, now); err != nil {
 			return err
 		}
-		s.at = s.after(s.at.at)
+		s.at = after(now, s.at.at)
+	case anchored:
+		// A restored backup may still have values whose removal had raised the floor.
+		if floor := now.Set.Meta.Cleaning.StartFloor(); s.at.floor > floor {
+			s.at.replacedEnd, s.at.floor = max(s.at.replacedEnd, s.at.floor), floor
+		}
 	}
 	return nil
 }
 
-func (s *Subscription) after(offset int64) Position {
-	return anchor(s.seen.Set.Meta.Lineage, s.at.kind, offset, s.at.floor)
-}
-
-// deliver gives the wanted records of the batches copied. Each is held back until the next is found, to set More.
-func (s *Subscription) deliver() error {
-	r, held := s.reader, &s.event
-	for r.NextBatch() {
-		holding := false
-		for r.NextInBatch() {
-			if wanted, err := s.wants(&r.Record); err != nil {
-				return err
-			} else if !wanted {
-				continue
-			}
-			if holding {
-				if err := s.give(true); err != nil {
-					return err
-				}
-			}
-			held.Kind, held.Record, held.Next, holding = Put, r.Record, s.after(r.Offset+1), true
-			if r.Value == nil {
-				held.Kind = Delete
-			}
-		}
-		if holding && r.Err() == nil {
-			if err := s.give(false); err != nil {
-				return err
-			}
-		}
-	}
-	return r.Err()
-}
-
-func (s *Subscription) wants(r *batch.Record) (bool, error) {
-	if len(r.Key) < len(s.prefix) || string(r.Key[:len(s.prefix)]) != s.prefix || state.Internal(r) {
-		return false, nil
-	}
-	onlyLive := s.at.kind == loading && r.Offset < s.at.floor
-	if onlyLive && (r.Key == nil || r.Value == nil) {
-		return false, nil
-	}
-	// An erasure hides at once, also from batches that were copied before it.
-	if !onlyLive && (r.Key == nil || !s.states.Last().MayErase(r.Offset, s.seen)) {
-		return true, nil
-	}
-	now, err := s.states.PinLast()
-	if err != nil {
-		return false, err
-	}
-	defer now.Release()
-	if onlyLive {
-		return s.loads(now, r)
-	}
-	// Once a swap or a trim has taken the erasure itself, the state cannot tell what that covered.
-	if now.Set.Meta.Generation != s.seen.Set.Meta.Generation || now.Start() > r.Offset {
-		return false, errOutdated
-	}
-	return now.Visible(r)
-}
-
-// loads reports whether a record below the floor is its key's value. Where writes wait for their
-// sync, that is judged as of the floor: a power cut can take a later record, and leave the position valid.
-func (s *Subscription) loads(now *state.State, r *batch.Record) (live bool, err error) {
-	offset, err := now.Offset(string(r.Key))
-	live = offset == r.Offset
-	if live || err != nil || now.Set.Settings.SyncsEveryWrite() || s.at.floor >= now.End {
-		return live, err
-	}
-	atFloor := state.AsOf{End: s.at.floor, Time: state.AnyTime}
-	_, err = now.Get(string(r.Key), atFloor, func(then batch.Record) { live = then.Offset == r.Offset })
-	return live, err
-}
-
-// give hands the reader s.event.
-func (s *Subscription) give(more bool) error {
-	if err := s.ctx.Err(); err != nil {
-		return err
-	}
-	if err := s.states.Closed(); err != nil {
-		return err
-	}
-	s.event.More, s.at, s.told = more, s.event.Next, s.event.Next.at
-	if !s.yield(&s.event) {
-		return ErrStopped
-	}
-	return nil
-}
-
-// note gives an event that has no record.
-func (s *Subscription) note(kind Kind, offset int64) error {
-	s.event = Event{Kind: kind, Record: batch.Record{Offset: offset}, Next: s.at}
-	return s.give(false)
-}
+func (s *Subscription) advance(offset int64) Position { return s.at.advance(s.lineage, offset) }
 
 // pause tells of progress where that is due, and at the end of the log waits for more.
 func (s *Subscription) pause() error {
 	// A record skipped as outdated has its successor in the latest state, which may be after seen.
 	latest := s.states.Last()
-	atEnd := s.at.at >= latest.End
+	atEnd := s.at.at >= latest.End && s.start >= latest.Start()
 	if atEnd && !s.caughtUp {
-		if latest.Start() > s.start {
-			return nil // The trim comes first.
-		}
 		s.caughtUp = true
 		return s.note(CaughtUp, -1)
 	}
@@ -288,7 +236,7 @@ func (s *Subscription) pause() error {
 	s.event = Event{}
 	resumeAt, err := s.states.WaitFor(s.ctx, s.seen, s.prefix, due)
 	if resumeAt > s.at.at {
-		s.at, s.reader = s.after(resumeAt), partition.NewReader(resumeAt)
+		s.at, s.reader = s.advance(resumeAt), partition.NewReader(resumeAt)
 	}
 	return err
 }

@@ -14,7 +14,7 @@ func ViewAt(s *state.State, at Position) (state.AsOf, Position, error) {
 	if at.kind == byTime {
 		return viewAtTime(s, at.at>>1)
 	}
-	asOf, marks, floor := s.Now(), &s.Set.Meta.Cleaning, int64(0)
+	asOf, marks := s.Now(), &s.Set.Meta.Cleaning
 	switch at.kind {
 	case oldest:
 		asOf.End = s.Start()
@@ -24,12 +24,10 @@ func ViewAt(s *state.State, at Position) (state.AsOf, Position, error) {
 		}
 		asOf.End = at.at
 	}
-	if asOf.End == s.Start() {
-		floor = marks.DeleteFloor() // It holds no key whose delete it could miss.
-	} else if !marks.CanViewAt(asOf.End, s.End) {
+	if asOf.End > s.Start() && !marks.CanViewAt(asOf.End, s.End) {
 		return asOf, at, gap(s, fmt.Sprintf("is compacted up to offset %d, so its state before offset %d is gone", marks.ExactFrom(), asOf.End))
 	}
-	return asOf, anchor(s.Set.Meta.Lineage, anchored, asOf.End, floor), nil
+	return asOf, holding(s, asOf.End), nil
 }
 
 func viewAtTime(s *state.State, ms int64) (asOf state.AsOf, next Position, _ error) {
@@ -41,14 +39,30 @@ func viewAtTime(s *state.State, ms int64) (asOf state.AsOf, next Position, _ err
 	if err != nil {
 		return asOf, next, err
 	}
-	if s.Start() > 0 && later < s.End {
-		first, err := s.Log().OffsetAt(math.MinInt64)
-		if err != nil {
-			return asOf, next, err
-		}
-		if first == later {
-			return asOf, next, gap(s, "starts after "+when+", since retention or a trim has passed that time")
-		}
+	if passed, err := trimHasPassed(s, ms, later); err != nil {
+		return asOf, next, err
+	} else if passed {
+		return asOf, next, gap(s, "starts after "+when+", since retention or a trim has passed that time")
 	}
-	return state.AsOf{End: s.End, Time: ms}, anchor(s.Set.Meta.Lineage, anchored, later, 0), nil
+	// Times need not rise with offsets, so the view may hold records above later, and has no floor.
+	next = holding(s, later)
+	next.floor = 0
+	return state.AsOf{End: s.End, Time: ms}, next.advance(s.Set.Meta.Lineage, later), nil
+}
+
+// trimHasPassed reports whether the log's start has moved past a time: a record of a later time has
+// gone, or all those up to that time have. later is the offset of the first record after the time.
+func trimHasPassed(s *state.State, ms, later int64) (bool, error) {
+	if s.Start() == 0 {
+		return false, nil
+	}
+	trim, known := s.Set.Meta.LastTrim()
+	if known && ms >= trim.At {
+		return false, nil // The table had lost those records by then too.
+	}
+	if known && ms < trim.MaxTime {
+		return true, nil
+	}
+	first, err := s.Log().OffsetAt(math.MinInt64)
+	return first == later, err
 }

@@ -101,6 +101,9 @@ func (c *checker) accept(b batch.Batch) error {
 }
 
 func (c *checker) verify(e *Expectation) (err error) {
+	if end, ok := e.unwrittenSince(); ok {
+		return c.verifyUnwritten(e.Key, end)
+	}
 	now := c.keys[e.Key]
 	if now == nil {
 		now = new(pending)
@@ -120,6 +123,20 @@ func (c *checker) verify(e *Expectation) (err error) {
 	case !e.ByValue && now.offset != e.Offset:
 		return fmt.Errorf("%w: key %.200q of table %s is %s, and the write expects it %s; read it again",
 			errs.ErrConflict, e.Key, name, describe(now.offset), describe(e.Offset))
+	}
+	return nil
+}
+
+// verifyUnwritten also fails if the log may have lost the record that it looks for.
+func (c *checker) verifyUnwritten(key string, end int64) error {
+	latest, err := c.state.Latest(key)
+	if err != nil {
+		return err
+	}
+	written := c.keys[key] != nil || latest.Kind != 0 && latest.Offset >= end
+	if written || c.state.Start() > end || c.state.Set.Meta.Cleaning.MayMissDelete(end) {
+		return fmt.Errorf("%w: key %.200q of table %s may have been written since offset %d; read it again",
+			errs.ErrConflict, key, c.state.Name(), end)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package commit
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -31,11 +32,20 @@ type Write struct {
 // Expectation is what a write needs a key to be.
 type Expectation struct {
 	Key    string
-	Offset int64 // of its value, or -1 for none
+	Offset int64 // of its value, or -1 for none, or what UnwrittenSince returns
 
 	// ByValue compares Value instead, as a cursor's record moves without changing. Nil is none.
 	ByValue bool
 	Value   []byte
+}
+
+// UnwrittenSince returns an Expectation's Offset that holds while the key has had no record at or
+// after offset end. Expecting no value is weaker: that holds again after a put and a delete.
+func UnwrittenSince(end int64) int64 { return math.MinInt64 + end }
+
+// unwrittenSince is the inverse of UnwrittenSince.
+func (e *Expectation) unwrittenSince() (end int64, ok bool) {
+	return e.Offset - math.MinInt64, e.Offset <= math.MinInt64/2
 }
 
 // ErrStale is a Sink's answer when the state that a group was checked against was not the latest.

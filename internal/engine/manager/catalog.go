@@ -39,14 +39,42 @@ func (c *catalog) current() *manifest.Manifest {
 	return c.manifest
 }
 
-// updateLocked replaces the manifest with an edited copy.
-func (c *catalog) updateLocked(edit func(*manifest.Manifest)) error {
+// check returns why the manifest must not change, or nil. Once the store's lock or its manifest has
+// gone, another writer may have the directory.
+func (c *catalog) check() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.checkLocked()
+}
+
+func (c *catalog) checkLocked() error {
 	if c.stopped != nil {
 		return c.stopped
 	}
+	if err := c.disks.checkHeld(c.disks.own); errors.Is(err, vfs.ErrGone) {
+		c.stopped = fmt.Errorf("%w: %w; see what became of the store in %s, then reopen it", errs.ErrReadOnly, err, c.dir)
+		c.logger.Error("the store refuses writes until it is reopened", "error", err)
+	}
+	return c.stopped
+}
+
+// saveLocations writes a manifest whose disks storedir.Locate has found elsewhere.
+func (c *catalog) saveLocations() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.updateLocked(func(*manifest.Manifest) {})
+}
+
+// updateLocked replaces the manifest with an edited copy.
+func (c *catalog) updateLocked(edit func(*manifest.Manifest)) error {
+	if err := c.checkLocked(); err != nil {
+		return err
+	}
 	next := c.manifest.Clone()
 	edit(next)
-	err := c.disks.reserve("").Lend(func() error { return manifest.Write(c.fs, c.dir, next) })
+	next.SetHome(c.dir)
+	c.disks.own.reserve.Cover(next.Size())
+	err := c.disks.own.reserve.Lend(func() error { return manifest.Write(c.fs, c.dir, next) })
 	if err == nil {
 		c.manifest = next
 	} else if errors.Is(err, errs.ErrOutcomeUnknown) {
@@ -62,8 +90,8 @@ func (c *catalog) create(key manifest.Key, meta *logmeta.Meta) (manifest.Entry, 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	entry := manifest.Entry{Key: key, ID: meta.ID, Disk: c.disks.emptiest(c.manifest.Tables)}
-	if c.stopped != nil {
-		return entry, c.stopped
+	if err := c.checkLocked(); err != nil {
+		return entry, err
 	}
 	err := c.finishDropsLocked()
 	if slices.ContainsFunc(c.manifest.Dropped, func(e manifest.Entry) bool { return sameDir(e.Key, key) }) {
@@ -78,8 +106,12 @@ func (c *catalog) create(key manifest.Key, meta *logmeta.Meta) (manifest.Entry, 
 	if err := vfs.MakeDir(c.fs, filepath.Dir(dir)); err != nil {
 		return entry, err
 	}
+	disk, err := c.disks.claim(entry.Disk)
+	if err != nil {
+		return entry, err
+	}
 	// Without its disk's reserve, a table could not be trimmed once that disk is full.
-	if err := c.disks.reserve(entry.Disk).Refill(); err != nil {
+	if err := disk.reserve.Refill(); err != nil {
 		return entry, err
 	}
 	if err := vfs.MakeDir(c.fs, dir); err != nil {
@@ -134,6 +166,11 @@ func (c *catalog) unlist(name string) (dropped []manifest.Entry, err error) {
 			dropped = append(dropped, e)
 		}
 	}
+	for _, e := range dropped {
+		if _, err := c.disks.claim(e.Disk); errors.Is(err, errs.ErrLocked) {
+			return nil, err
+		}
+	}
 	if len(dropped) == 0 {
 		return nil, c.errNoTable(manifest.Key{Name: name})
 	}
@@ -162,14 +199,14 @@ func (c *catalog) finishDrops() error {
 }
 
 func (c *catalog) finishDropsLocked() (err error) {
-	if c.stopped != nil {
+	if len(c.manifest.Dropped) == 0 || c.checkLocked() != nil {
 		return nil
 	}
 	var left []manifest.Entry
 	for _, entry := range c.manifest.Dropped {
 		if slices.Contains(c.closing, entry.Name) {
 			left = append(left, entry)
-		} else if removeErr := vfs.RemoveDir(c.fs, entry.Dir(c.dir)); removeErr != nil {
+		} else if removeErr := c.removeFiles(entry); removeErr != nil {
 			left, err = append(left, entry), errors.Join(err, removeErr)
 		}
 	}
@@ -177,4 +214,16 @@ func (c *catalog) finishDropsLocked() (err error) {
 		return err
 	}
 	return errors.Join(err, c.updateLocked(func(mf *manifest.Manifest) { mf.Dropped = left }))
+}
+
+// removeFiles leaves alone a disk that is another store's: this store is a copy, and the files are not its own.
+func (c *catalog) removeFiles(dropped manifest.Entry) error {
+	_, err := c.disks.claim(dropped.Disk)
+	if errors.Is(err, errs.ErrLocked) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return vfs.RemoveDir(c.fs, dropped.Dir(c.dir))
 }

@@ -1,7 +1,6 @@
 package manager
 
 import (
-	"maps"
 	"sync"
 
 	"github.com/foldlog/foldlog/internal/engine/table"
@@ -9,11 +8,19 @@ import (
 )
 
 // cleaningQueue gives each table to one cleaner thread at a time. A table whose last cleaning failed
-// or achieved nothing waits for the next check, or it would be tried again without pause.
+// or achieved nothing is parked until retry, or it would be tried again without pause.
 type cleaningQueue struct {
 	mu    sync.Mutex
-	taken map[*table.Table]bool // It is true during a cleaning, and false while the table waits for a check.
+	taken map[*table.Table]cleaningState
 }
+
+type cleaningState int
+
+const (
+	cleaning cleaningState = iota
+	retrying               // It is being cleaned, and retry has come since that began.
+	parked
+)
 
 // takeDirtiest returns the table that most needs cleaning, or nil. The caller must give it back.
 func (q *cleaningQueue) takeDirtiest(tables []*table.Table) (dirtiest *table.Table) {
@@ -29,7 +36,7 @@ func (q *cleaningQueue) takeDirtiest(tables []*table.Table) (dirtiest *table.Tab
 		}
 	}
 	if dirtiest != nil {
-		q.taken[dirtiest] = true
+		q.taken[dirtiest] = cleaning
 	}
 	return dirtiest
 }
@@ -37,15 +44,21 @@ func (q *cleaningQueue) takeDirtiest(tables []*table.Table) (dirtiest *table.Tab
 func (q *cleaningQueue) giveBack(t *table.Table, progressed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.taken[t] = false
-	if progressed {
+	if progressed || q.taken[t] == retrying || t.Closed() != nil {
 		delete(q.taken, t)
+	} else {
+		q.taken[t] = parked
 	}
 }
 
-// retryAll follows a check.
-func (q *cleaningQueue) retryAll() {
+// retry says that a cleaning of t may now get further.
+func (q *cleaningQueue) retry(t *table.Table) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	maps.DeleteFunc(q.taken, func(_ *table.Table, cleaning bool) bool { return !cleaning })
+	state, taken := q.taken[t]
+	if state == parked {
+		delete(q.taken, t)
+	} else if taken {
+		q.taken[t] = retrying
+	}
 }

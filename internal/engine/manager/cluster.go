@@ -122,9 +122,9 @@ func (r *replicas) drop(name string, abandon func(manifest.Key)) error {
 }
 
 // check opens no table. A replica has no deadline of its own, and would fetch a topic that no one reads.
-func (r *replicas) check(m *Manager) {
+func (r *replicas) check(*Manager) {
 	r.report(r.catalog.finishDrops())
-	r.keepReserves(m)
+	r.disks.maintain()
 }
 
 func (r *replicas) interrupt() { r.cluster.Close() }

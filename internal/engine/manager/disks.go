@@ -2,31 +2,47 @@ package manager
 
 import (
 	"cmp"
+	"errors"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
-// disks are the directories that hold a store's tables, each with its reserve. As in the manifest, ""
-// names the store's own.
+// disks are the directories that hold a store's tables, each with its lock and its reserve. As in the
+// manifest, "" names the store's own. No byte of an extra disk changes before it has been claimed.
 type disks struct {
 	place
 	forNew []string // New tables may go to these.
+	own    *disk
 
-	mu       sync.Mutex
-	reserves map[string]*storedir.Reserve
+	mu     sync.Mutex
+	extras map[string]*disk
 }
 
-func newDisks(p place, extraDirs []string) *disks {
-	others := slices.DeleteFunc(slices.Clone(extraDirs), func(dir string) bool { return dir == p.dir })
-	return &disks{place: p, forNew: append([]string{""}, others...), reserves: map[string]*storedir.Reserve{}}
+type disk struct {
+	lock    *storedir.Held
+	reserve *storedir.Reserve
+}
+
+// newDisks takes over the store's lock.
+func newDisks(p place, lock *storedir.Held, extraDirs []string) *disks {
+	others := slices.DeleteFunc(slices.Clone(extraDirs), func(dir string) bool { return vfs.SameDir(p.fs, dir, p.dir) })
+	return &disks{
+		place: p, forNew: append([]string{""}, others...),
+		own: &disk{lock, storedir.NewReserve(p.fs, p.dir)}, extras: map[string]*disk{},
+	}
 }
 
 // emptiest returns the disk that has the fewest of these tables.
 func (d *disks) emptiest(tables []manifest.Entry) string {
+	if len(d.forNew) == 1 {
+		return ""
+	}
 	counts := map[string]int{}
 	for _, e := range tables {
 		counts[e.Disk]++
@@ -34,21 +50,56 @@ func (d *disks) emptiest(tables []manifest.Entry) string {
 	return slices.MinFunc(d.forNew, func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })
 }
 
-func (d *disks) reserve(disk string) *storedir.Reserve {
+// claim locks a disk for this store, unless it has already. One that belongs to another is ErrLocked.
+func (d *disks) claim(path string) (*disk, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.reserves[disk] == nil {
-		d.reserves[disk] = storedir.NewReserve(d.fs, cmp.Or(disk, d.dir))
+	if path == "" {
+		return d.own, nil
 	}
-	return d.reserves[disk]
+	for known, claimed := range d.extras {
+		if known == path || vfs.SameDir(d.fs, known, path) {
+			return claimed, nil
+		}
+	}
+	lock, err := storedir.LockDisk(d.env, d.dir, path)
+	if err != nil {
+		return nil, err
+	}
+	claimed := &disk{lock, storedir.NewReserve(d.fs, path)}
+	d.extras[path] = claimed
+	d.report(storedir.MarkDisk(d.fs, d.dir, path))
+	return claimed, nil
 }
 
-// refillAll refills the reserves of the disks that are in use.
-func (d *disks) refillAll() {
+// maintain refills the reserves of the disks that are in use, and marks those that were too full for it.
+func (d *disks) maintain() {
+	d.report(d.own.reserve.Refill())
 	d.mu.Lock()
-	inUse := slices.Sorted(maps.Keys(d.reserves))
+	extras := maps.Clone(d.extras)
 	d.mu.Unlock()
-	for _, disk := range inUse {
-		d.report(d.reserve(disk).Refill())
+	for _, path := range slices.Sorted(maps.Keys(extras)) {
+		if extras[path].lock.Check() == nil {
+			d.report(errors.Join(storedir.MarkDisk(d.fs, d.dir, path), extras[path].reserve.Refill()))
+		}
 	}
+}
+
+// checkHeld returns vfs.ErrGone if the store has lost its manifest, its lock, or that of one of its disks.
+func (d *disks) checkHeld(of *disk) error {
+	err := d.own.lock.Check()
+	if err == nil && of != d.own {
+		err = of.lock.Check()
+	}
+	return cmp.Or(err, vfs.CheckExists(d.fs, filepath.Join(d.dir, manifest.File)))
+}
+
+func (d *disks) close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var err error
+	for _, extra := range d.extras {
+		err = errors.Join(err, extra.lock.Close())
+	}
+	return errors.Join(err, d.own.lock.Close())
 }

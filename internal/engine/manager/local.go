@@ -1,9 +1,9 @@
 package manager
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -17,7 +17,6 @@ import (
 // local is the backend of a store that this process writes. It holds the store's lock.
 type local struct {
 	place
-	lock    io.Closer
 	disks   *disks
 	catalog *catalog
 
@@ -55,13 +54,23 @@ func openForWriting(p place, extraDirs []string, clusterFor func(*manifest.Manif
 	if err != nil {
 		return nil, err
 	}
-	mf, err = loadOrCreateManifest(p, cluster)
+	listed, err := loadOrCreateManifest(p, cluster)
+	if err == nil {
+		mf, err = storedir.Locate(p.fs, p.dir, listed, extraDirs)
+	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	l := &local{place: p, lock: lock, disks: newDisks(p, extraDirs), damaged: map[manifest.Entry]bool{}}
+	l := &local{place: p, disks: newDisks(p, lock, extraDirs), damaged: map[manifest.Entry]bool{}}
 	l.catalog = &catalog{place: p, disks: l.disks, manifest: mf}
-	l.report(l.disks.reserve("").Refill())
+	l.disks.own.reserve.Cover(mf.Size())
+	l.report(l.disks.own.reserve.Refill())
+	for _, disk := range mf.Disks() {
+		_, _ = l.disks.claim(disk) // Whoever needs the disk meets the error again.
+	}
+	if mf != listed || mf.Home != p.dir && len(mf.Disks()) > 0 {
+		l.report(l.catalog.saveLocations())
+	}
 	l.report(l.catalog.finishDrops())
 	return l, nil
 }
@@ -118,12 +127,19 @@ func (l *local) open(entry manifest.Entry, opts table.Options) (*table.Table, er
 
 // prepare checks that a table's directory is its own, and gives it its disk's reserve.
 func (l *local) prepare(entry manifest.Entry, opts *table.Options) error {
-	if err := l.checkID(entry); err != nil {
+	disk, err := l.disks.claim(entry.Disk)
+	if errors.Is(err, errs.ErrLocked) {
 		return err
 	}
-	reserve := l.disks.reserve(entry.Disk)
-	l.report(reserve.Refill()) // A crash may have come while its room was in use.
-	opts.Reserve = reserve
+	// Of a disk that is not there, checkID has more to say.
+	if err := cmp.Or(l.checkID(entry), err); err != nil {
+		return err
+	}
+	if err := l.disks.checkHeld(disk); errors.Is(err, vfs.ErrGone) {
+		return fmt.Errorf("%w: %w; reopen the store", errs.ErrReadOnly, err)
+	}
+	l.report(disk.reserve.Refill()) // A crash may have come while its room was in use.
+	opts.Reserve, opts.CheckStore = disk.reserve, func() error { return l.disks.checkHeld(disk) }
 	return nil
 }
 
@@ -147,6 +163,9 @@ func (l *local) drop(name string, abandon func(manifest.Key)) error {
 
 // check opens the tables that no one has, since their deadlines hold all the same.
 func (l *local) check(m *Manager) {
+	if err := l.catalog.check(); errors.Is(err, vfs.ErrGone) {
+		return
+	}
 	l.report(l.catalog.finishDrops())
 	for _, entry := range l.catalog.current().Tables {
 		if l.damaged[entry] || m.tables.get(entry.Key) != nil {
@@ -161,18 +180,14 @@ func (l *local) check(m *Manager) {
 			l.damaged[entry] = true
 		}
 	}
-	l.keepReserves(m)
+	l.disks.maintain()
 }
 
-// keepReserves makes each disk's reserve large enough for the open tables on it.
-func (l *local) keepReserves(m *Manager) {
-	for _, entry := range l.catalog.current().Tables {
-		if t := m.tables.get(entry.Key); t != nil {
-			l.disks.reserve(entry.Disk).Cover(t.States().Last().Set.Meta)
-		}
+func (l *local) interrupt() {}
+
+func (l *local) close() error {
+	if err := l.catalog.check(); errors.Is(err, vfs.ErrGone) {
+		return errors.Join(err, l.disks.close())
 	}
-	l.disks.refillAll()
+	return l.disks.close()
 }
-
-func (l *local) interrupt()   {}
-func (l *local) close() error { return l.lock.Close() }

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/logqueue"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
@@ -20,6 +21,7 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
 // Kind says where a store's tables are, and who writes them.
@@ -45,6 +47,7 @@ type Manager struct {
 	backend backend
 	tables  *openTables
 	jobs    *scheduler
+	lines   *logqueue.Queue
 
 	cache   partition.Cache
 	cleaner *cleaner.Cleaner
@@ -81,15 +84,24 @@ func Open(dir string, opts Options) (m *Manager, err error) {
 	if err := errors.Join(opts.complete(), absolute(&dir)); err != nil {
 		return nil, err
 	}
+	if !opts.ReadOnly {
+		opts.Env, err = storedir.KeepOwner(opts.Env, dir)
+		if err != nil {
+			return nil, err
+		}
+	}
+	lines := new(logqueue.Queue)
+	defer lines.AwaitSince(0)
+	opts.Logger = lines.Wrap(opts.Logger)
 	m = &Manager{
-		opts: opts, dir: dir, tables: newOpenTables(dir),
+		opts: opts, lines: lines, dir: dir, tables: newOpenTables(dir),
 		cleaner: cleaner.New(opts.Env.Clock, opts.CleanerMemory, opts.CleanerThreads, opts.CleanerRate),
 	}
 	m.jobs = newScheduler(m.tables)
 	here := place{dir: dir, env: opts.Env, fs: opts.Env.FS, logger: opts.Logger}
 	switch {
 	case opts.ReadOnly:
-		m.backend, m.kind, err = openReadOnly(here)
+		m.backend, m.kind, err = openReadOnly(here, opts.ExtraDirs)
 	case opts.Cluster != nil:
 		m.kind = Replica
 		m.backend, err = openReplicas(here, opts.ExtraDirs, opts.Cluster)
@@ -134,6 +146,8 @@ func (m *Manager) Check() {
 
 // Close closes every table and stops every goroutine. A second call waits for the first, and does nothing.
 func (m *Manager) Close() (err error) {
+	m.lines.AwaitSince(0) // The logger may want to write them to the store.
+	defer m.lines.AwaitSince(0)
 	m.closing.Do(func() {
 		m.tables.refuseClaims()
 		m.jobs.stop()

@@ -53,9 +53,6 @@ func (o *Options) complete() error {
 	o.CheckInterval = cmp.Or(o.CheckInterval, 15*time.Second)
 	o.CleanerThreads = cmp.Or(o.CleanerThreads, 1)
 	o.CleanerMemory = cmp.Or(o.CleanerMemory, cleaner.DefaultMemory)
-	if o.Logger == nil {
-		o.Logger = hclog.NewNullLogger()
-	}
 	if o.Env.FS == nil {
 		o.Env = vfs.System()
 	}

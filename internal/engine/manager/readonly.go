@@ -29,13 +29,13 @@ type readOnly struct {
 	hidden string
 }
 
-func openReadOnly(p place) (backend, Kind, error) {
+func openReadOnly(p place, extraDirs []string) (backend, Kind, error) {
 	found, err := storedir.Inspect(p.fs, p.dir)
 	switch {
 	case err != nil:
 		return nil, Followed, err
 	case found.Kind == storedir.Store:
-		return followStore(p), Followed, nil
+		return followStore(p, extraDirs), Followed, nil
 	case found.Kind == storedir.Broker:
 		b := followBroker(p)
 		_, err := b.list()
@@ -46,15 +46,26 @@ func openReadOnly(p place) (backend, Kind, error) {
 	return nil, Followed, found.Err
 }
 
-func followStore(p place) *readOnly {
+func followStore(p place, extraDirs []string) *readOnly {
+	locate := func(mf *manifest.Manifest, err error) (*manifest.Manifest, error) {
+		if err != nil {
+			return nil, err
+		}
+		return storedir.Locate(p.fs, p.dir, mf, extraDirs)
+	}
 	return &readOnly{
 		place: p,
 		list: func() (*manifest.Manifest, error) {
 			found, err := storedir.Inspect(p.fs, p.dir)
-			return found.Manifest, cmp.Or(err, found.Err)
+			return locate(found.Manifest, cmp.Or(err, found.Err))
 		},
-		listExactly: func() (*manifest.Manifest, error) { return manifest.Read(p.fs, p.dir) },
+		listExactly: func() (*manifest.Manifest, error) { return locate(manifest.Read(p.fs, p.dir)) },
 		source: func(entry manifest.Entry) (partition.Source, error) {
+			if entry.Disk != "" {
+				if err := storedir.CheckDisk(p.fs, p.dir, entry.Disk); err != nil {
+					return nil, err
+				}
+			}
 			if err := p.checkID(entry); err != nil {
 				return nil, err
 			}

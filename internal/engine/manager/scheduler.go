@@ -19,7 +19,7 @@ type scheduler struct {
 
 func newScheduler(tables *openTables) *scheduler {
 	s := &scheduler{tables: tables, done: make(chan struct{})}
-	s.cleaning.taken = map[*table.Table]bool{}
+	s.cleaning.taken = map[*table.Table]cleaningState{}
 	for job := range s.signals {
 		s.signals[job] = make(chan struct{}, 1)
 	}
@@ -34,7 +34,6 @@ func (s *scheduler) wake(job table.Job) {
 }
 
 func (s *scheduler) wakeAll() {
-	s.cleaning.retryAll()
 	for job := range table.JobCount {
 		s.wake(job)
 	}
@@ -106,6 +105,7 @@ func (s *scheduler) stepAll(job table.Job) (soonest time.Duration) {
 			soonest = again
 		}
 		if job == table.JobRetain {
+			s.cleaning.retry(t) // The step may have rolled, for a deadline that the cleaner could not meet before.
 			s.wake(table.JobClean)
 		}
 	}

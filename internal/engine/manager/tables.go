@@ -83,6 +83,7 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 	if err := key.Validate(); err != nil {
 		return nil, err
 	}
+	defer m.lines.AwaitSince(m.lines.Count())
 	if err := m.tables.claim(key.Name); err != nil {
 		return nil, err
 	}
@@ -105,7 +106,7 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 	}
 	t, err := m.backend.open(entry, table.Options{
 		Name: entry.String(), Env: m.opts.Env, Logger: m.opts.Logger.With("table", entry.String()),
-		Cache: &m.cache, Cleaner: m.cleaner, Wake: m.jobs.wake,
+		Lines: m.lines, Cache: &m.cache, CheckInterval: m.opts.CheckInterval, Cleaner: m.cleaner, Wake: m.jobs.wake,
 	})
 	if err != nil {
 		return nil, err
@@ -121,6 +122,7 @@ func (m *Manager) Drop(name string) error {
 	if err := (manifest.Key{Name: name}).Validate(); err != nil {
 		return err
 	}
+	defer m.lines.AwaitSince(m.lines.Count())
 	if err := m.tables.claim(name); err != nil {
 		return err
 	}

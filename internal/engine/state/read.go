@@ -47,6 +47,15 @@ func (s *State) Offset(key string) (int64, error) {
 	return v.Offset, nil
 }
 
+// IsValueAt reports whether r, a record of the log, was its key's value as of end, and has not been erased since.
+func (s *State) IsValueAt(r *batch.Record, end int64) (bool, error) {
+	v, err := s.latest(string(r.Key), end)
+	if err != nil || v.Kind != keyindex.Value || v.Offset != r.Offset {
+		return false, err
+	}
+	return s.Visible(r)
+}
+
 // Versions returns the key's versions from an offset on, oldest first, less those that are erased.
 // The cleaner may have removed some: Fetch tells.
 func (s *State) Versions(key string, from int64) (versions []keyindex.Version, err error) {

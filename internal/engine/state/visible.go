@@ -35,6 +35,13 @@ func (s *State) MayErase(offset int64, source *State) bool {
 	return s.ErasureEnd > offset+1 && source.Set.Meta.Cleaning.ErasurePending(s.ErasureEnd)
 }
 
+// ReplacedEnd returns an offset that lies above every record for whose sake the log has dropped or
+// hides another. Whoever reads the log below it relies on there being those later records.
+func (s *State) ReplacedEnd() int64 {
+	marks := &s.Set.Meta.Cleaning
+	return min(s.End, max(marks.ExactFrom(), marks.DeleteFloor(), s.ErasureEnd))
+}
+
 // ErasurePending reports whether the files may hold records that an erasure covers.
 func (s *State) ErasurePending() bool { return s.Set.Meta.Cleaning.ErasurePending(s.ErasureEnd) }
 

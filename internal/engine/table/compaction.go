@@ -18,6 +18,9 @@ import (
 // them where history is kept, and otherwise those within min.compaction.lag.ms.
 type compaction struct {
 	*writer
+	// drain returns once every write that a roll may have closed a segment on is published. Until it
+	// is, the cleaner would pass over the whole segment.
+	drain   func()
 	running chan struct{} // It holds a token during a cleaning. It is a channel so that waiting can be given up.
 }
 
@@ -48,7 +51,7 @@ func (c *compaction) mendIndexesUnlessBusy() error {
 // erasureOverdue reports whether an erasure in s has been pending for longer than max.compaction.lag.ms.
 func erasureOverdue(states *state.Machine, s *state.State, now int64) bool {
 	lag := s.Set.Settings.MaxCompactionLag
-	return lag > 0 && s.ErasurePending() && settings.Older(states.ErasedAt(), now, lag)
+	return lag > 0 && s.ErasurePending() && settings.Apart(states.ErasedAt(), now, lag)
 }
 
 // prepareForDeadline does what max.compaction.lag.ms needs of an idle log before the cleaner can: it
@@ -60,11 +63,11 @@ func (c *compaction) prepareForDeadline() (err error) {
 		return nil
 	}
 	active := s.Set.Active().Summary()
-	if !s.Set.Settings.KeepHistory && cleaner.PastDeadline(&active, &s.Set.Settings, now) ||
-		erasureOverdue(c.states, s, now) && s.ErasureEnd > active.Base {
-		err = c.log.Roll()
+	if cleaner.MustRoll(&active, &s.Set.Settings, now) || erasureOverdue(c.states, s, now) && s.ErasureEnd > active.Base {
+		err = c.opts.Reserve.LendSpare(c.log.Roll)
+		c.drain()
 	}
-	return errors.Join(err, c.log.RemoveTornFiles(c.now()-lag.Milliseconds()))
+	return errors.Join(err, c.log.RemoveTornFiles(lag))
 }
 
 // cleanWhatIsDue leaves a cleaning that was overtaken to the next step.
@@ -78,6 +81,7 @@ func (c *compaction) cleanWhatIsDue(ctx context.Context) error {
 
 // cleanAll cleans every closed segment that may be, whatever its dirty ratio and its deadline.
 func (c *compaction) cleanAll(ctx context.Context) error {
+	c.drain()
 	err := partition.ErrOvertaken
 	for errors.Is(err, partition.ErrOvertaken) {
 		err = c.exclude(ctx, func() error { return c.clean(ctx, true) })
@@ -118,7 +122,7 @@ func (c *compaction) removeTornFiles(s *state.State) error {
 	if !s.ErasurePending() {
 		return nil
 	}
-	return c.log.RemoveTornFiles(math.MaxInt64)
+	return c.log.RemoveTornFiles(0)
 }
 
 // erase is the second pass.
@@ -146,10 +150,10 @@ func (c *compaction) erase(ctx context.Context, force bool) error {
 }
 
 func (c *compaction) pass(ctx context.Context, job cleaner.Job) error {
-	if err := c.producers.Save(c.log); err != nil {
+	if err := c.opts.Reserve.LendSpare(func() error { return c.producers.Save(c.log) }); err != nil {
 		return err
 	}
-	job.Log = c.log
+	job.Log, job.WithRoom = c.log, c.opts.Reserve.LendSpare
 	before, began := c.states.Last().Set.Bytes(), c.opts.Env.Clock.Now()
 	report, err := c.opts.Cleaner.Run(ctx, job)
 	c.meters.cleanerRead.Add(report.BytesRead)

@@ -31,7 +31,7 @@ func Follow(source partition.Source, gone func() bool, opts Options) (*Table, er
 	if err != nil {
 		return nil, errors.Join(err, source.Close())
 	}
-	f.table = newTable(opts.Env, states, &meters{logger: opts.Logger}, f)
+	f.table = newTable(opts, states, &meters{logger: opts.Logger}, f)
 	if states.Last().Set.Meta.Replica.Fill != logmeta.Complete {
 		err = fmt.Errorf("the replica of table %s has yet to catch up with its topic; open it with the cluster's brokers", opts.Name)
 		return nil, errors.Join(err, f.table.Close())
@@ -74,8 +74,10 @@ func (f *follower) sync() error                   { return nil }
 func (f *follower) step(context.Context, Job) (time.Duration, error) { return 0, nil }
 
 func (f *follower) mayWrite() bool { return false }
-func (f *follower) status() Status { return Status{Err: f.table.meters.failure()} }
-func (f *follower) interrupt()     {}
+func (f *follower) status() Status {
+	return Status{Err: errors.Join(f.table.meters.failure(), retentionHeldBack(f.table.states.Last(), f.table.now()))}
+}
+func (f *follower) interrupt() {}
 
 func (f *follower) close(bool) error {
 	f.table.states.Close()

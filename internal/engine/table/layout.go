@@ -3,6 +3,7 @@ package table
 import (
 	"strings"
 
+	"github.com/foldlog/foldlog/internal/engine/changes"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
@@ -21,6 +22,8 @@ type Layout struct {
 	Cleaner       cleaner.Assessment
 	// ErasurePending says that the files may hold erased records.
 	ErasurePending bool
+	// HeldBack says what keeps retention or a deadline from being met, as far as the files show it.
+	HeldBack error
 
 	Cursors []CursorLayout
 }
@@ -42,10 +45,14 @@ func (t *Table) Layout() (Layout, error) {
 		return Layout{}, err
 	}
 	defer s.Release()
-	set, now := s.Set, t.env.Clock.Now().UnixMilli()
+	set, now := s.Set, t.now()
 	l := Layout{
 		Dir: set.Dir, Settings: set.Settings, Start: s.Start(), End: s.End, ErasurePending: s.ErasurePending(),
-		RetainedStart: s.Log().RetainedStart(now), Cleaner: cleaner.Assess(set.Meta, s.End, now),
+		Cleaner: cleaner.Assess(set.Meta, s.End, now), HeldBack: heldBack(s, now, t.checkInterval),
+	}
+	l.RetainedStart, err = s.RetainedStart(now)
+	if err != nil {
+		return Layout{}, err
 	}
 	live, err := s.LiveBySegment()
 	if err != nil {
@@ -55,7 +62,7 @@ func (t *Table) Layout() (Layout, error) {
 		l.Segments = append(l.Segments, SegmentLayout{sum, live[i], set.Meta.Cleaning.IsDirty(sum.End)})
 	}
 	err = s.Cursors(func(r batch.Record) {
-		l.Cursors = append(l.Cursors, CursorLayout{strings.TrimPrefix(string(r.Key), batch.CursorPrefix), string(r.Value)})
+		l.Cursors = append(l.Cursors, CursorLayout{strings.TrimPrefix(string(r.Key), batch.CursorPrefix), changes.CursorText(&r)})
 	})
 	return l, err
 }

@@ -19,7 +19,8 @@ func Open(dir string, opts Options) (*Table, error) {
 		return nil, err
 	}
 	w.queue = commit.NewQueue(w.states, &w.producers, &localSink{writer: w})
-	return newTable(opts.Env, w.states, w.meters, local{w}), nil
+	w.compaction.drain = w.queue.Drain
+	return newTable(opts, w.states, w.meters, local{w}), nil
 }
 
 func (l local) mayWrite() bool                { return true }
@@ -31,7 +32,7 @@ func (l local) interrupt()                    {}
 func (l local) step(ctx context.Context, job Job) (time.Duration, error) {
 	var expireErr error
 	if job == JobRetain {
-		expireErr = l.expire()
+		expireErr = errors.Join(l.measureCursors(), l.expire())
 	}
 	again, err := l.writer.step(ctx, job)
 	return again, errors.Join(expireErr, err)
@@ -46,14 +47,11 @@ func (l local) compact(ctx context.Context) error {
 	if err := l.expire(); err != nil {
 		return err
 	}
-	if err := l.opts.Reserve.Lend(l.log.Roll); err != nil {
+	if err := l.opts.Reserve.LendSpare(l.log.Roll); err != nil {
 		return err
 	}
 	if err := l.expire(); err != nil {
 		return err
 	}
-	// The roll may have closed the segment on a write that is not yet published, and until it is, the
-	// cleaner would pass over the whole segment.
-	l.queue.Drain()
 	return l.compaction.cleanAll(ctx)
 }

@@ -41,7 +41,7 @@ func OpenReplica(dir string, remote Remote, opts Options) (*Table, error) {
 		return nil, err
 	}
 	w.queue = commit.NewQueue(w.states, &w.producers, remote)
-	t := newTable(opts.Env, w.states, w.meters, replica{w, remote})
+	t := newTable(opts, w.states, w.meters, replica{w, remote})
 	if err := remote.Start(&Feed{w, t}); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
@@ -64,7 +64,7 @@ func (r replica) status() Status {
 }
 
 func (r replica) compact(ctx context.Context) error {
-	if err := r.opts.Reserve.Lend(r.log.Roll); err != nil {
+	if err := r.opts.Reserve.LendSpare(r.log.Roll); err != nil {
 		return err
 	}
 	return r.compaction.cleanAll(ctx)

@@ -14,21 +14,26 @@ import (
 
 // expire moves the log's start as far as retention says.
 func (l local) expire() error {
-	retained := func() (start int64, due bool) {
-		s := l.states.Last()
-		start = s.Log().RetainedStart(l.now())
-		return start, start > s.Start()
-	}
-	if _, due := retained(); !due {
-		return nil
+	if _, due, err := l.retainedStart(); !due {
+		return err
 	}
 	return l.queue.Exclusive(func() error {
-		start, due := retained() // A write since may have saved the active segment.
+		start, due, err := l.retainedStart() // A write since may have saved the active segment.
 		if !due {
-			return nil
+			return err
 		}
 		return l.trim(start, l.carryCursors)
 	})
+}
+
+func (l local) retainedStart() (start int64, due bool, _ error) {
+	s, err := l.states.PinLast()
+	if err != nil {
+		return 0, false, err
+	}
+	defer s.Release()
+	start, err = s.RetainedStart(l.now())
+	return start, start > s.Start(), err
 }
 
 func (l local) trimBefore(_ context.Context, offset int64) error {
@@ -87,6 +92,27 @@ func (w *writer) rememberErasures(start int64) error {
 	return w.log.UpdateMeta(func(m *logmeta.Meta) { m.Cleaning.NoteErasuresTrimmed(end) })
 }
 
+// measureCursors tells the reserve how much room carrying every cursor would take. In between, the
+// sink adds the new ones.
+func (l local) measureCursors() error {
+	s, err := l.states.PinLast()
+	if err != nil {
+		return err
+	}
+	defer s.Release()
+	if s.End == l.measuredEnd.Load() {
+		return nil
+	}
+	var total int64
+	if err := s.Cursors(func(r batch.Record) { total += batch.SizeOf(&r) }); err != nil {
+		return err
+	}
+	l.measuredEnd.Store(s.End)
+	l.cursorBytes.Store(total)
+	l.coverReserve()
+	return nil
+}
+
 // carryCursors appends again the cursors below start. Log.Trim syncs them before it moves the start.
 func (l local) carryCursors(start int64) error {
 	cursors, err := l.cursorsBelow(start)
@@ -119,7 +145,9 @@ func (w *writer) cursorsBelow(offset int64) (cursors []batch.Record, err error) 
 	defer s.Release()
 	err = s.Cursors(func(r batch.Record) {
 		if r.Offset < offset {
-			cursors = append(cursors, batch.Record{Time: w.now(), Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)})
+			cursors = append(cursors, batch.Record{
+				Time: w.now(), Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: bytes.Clone(r.Headers),
+			})
 		}
 	})
 	return cursors, err

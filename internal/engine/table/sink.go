@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/engine/commit"
+	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
@@ -35,10 +38,33 @@ func (s *localSink) Append(accepted, _ []*commit.Write) (int, error) {
 	n, err := s.append(entries, sync)
 	for _, w := range accepted[:n] {
 		w.Last = w.Batch.LastOffset()
+		s.noteNewCursors(w)
+		s.warnIfExpired(w.Batch)
 	}
 	clear(entries)
 	s.entries = entries
 	return n, err
+}
+
+func (s *localSink) noteNewCursors(w *commit.Write) {
+	const bytesBesideKey = 256
+	for i := range w.Expect {
+		if e := &w.Expect[i]; e.ByValue && e.Value == nil {
+			s.cursorBytes.Add(int64(len(e.Key)) + bytesBesideKey)
+			s.coverReserve()
+		}
+	}
+}
+
+// warnIfExpired tells, once, of a batch that is past the table's retention already. As in Kafka, it is
+// written all the same, and goes as soon as its segment has nothing newer.
+func (s *localSink) warnIfExpired(b batch.Batch) {
+	retention := s.states.Last().Set.Settings.RetentionTime
+	if retention > 0 && !s.warnedExpired.Load() && settings.Older(b.MaxTime(), s.now(), max(retention, time.Minute)) {
+		s.warnedExpired.Store(true)
+		s.opts.Logger.Warn("a record's time is already past the table's retention, so it may expire at the next check",
+			"offset", b.BaseOffset(), "time", time.UnixMilli(b.MaxTime()).UTC(), "retention", retention)
+	}
 }
 
 // append writes batches at the log's end and publishes them, and returns how many it did. With sync

@@ -48,7 +48,7 @@ func (t *Table) TimedStep(job Job) (again time.Duration, err error) {
 
 // Assess reports how much the table needs JobClean, and whether that would do anything.
 func (t *Table) Assess() (cleaner.Assessment, bool) {
-	s, now := t.states.Last(), t.env.Clock.Now().UnixMilli()
+	s, now := t.states.Last(), t.now()
 	a := cleaner.Assess(s.Set.Meta, s.End, now)
 	a.Overdue = a.Overdue || a.Expired || erasureOverdue(t.states, s, now)
 	return a, t.role.writable() == nil && (a.Compact || a.Overdue)

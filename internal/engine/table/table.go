@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/foldlog/foldlog/internal/base/logqueue"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/changes"
 	"github.com/foldlog/foldlog/internal/engine/commit"
@@ -20,16 +21,21 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// Options are what a table shares with the rest of its store. A follower needs only the first four.
+// Options are what a table shares with the rest of its store. A follower needs only the first six.
 type Options struct {
 	Name   string // It includes the partition, as messages do.
 	Env    vfs.Env
 	Logger hclog.Logger
+	Lines  *logqueue.Queue // Logger goes through it, if it is set.
 	Cache  *partition.Cache
+	// CheckInterval is how long work that time alone makes due may wait.
+	CheckInterval time.Duration
 
 	Cleaner *cleaner.Cleaner
 	// Reserve is the room set aside on the table's disk.
 	Reserve Reserve
+	// CheckStore returns vfs.ErrGone once the store has lost its right to the table's directory.
+	CheckStore func() error
 	// Wake says that a step has work to do. It must not block.
 	Wake func(Job)
 }
@@ -38,6 +44,12 @@ type Options struct {
 type Reserve interface {
 	// Lend runs change, and if the disk is full, runs it again with the reserve's room.
 	Lend(change func() error) error
+	// LendSpare is Lend for a change that may free nothing. It leaves enough for those that do.
+	LendSpare(change func() error) error
+	// Short reports whether the reserve lacks any of its room.
+	Short() bool
+	// Cover raises the reserve, so that Lend has room for a change that writes so many bytes.
+	Cover(bytes int64)
 	// BeginWrite refuses a user's write, or keeps the reserve's room from it until EndWrite.
 	BeginWrite() error
 	EndWrite()
@@ -49,12 +61,14 @@ type Reserve interface {
 // is chosen once, at the opening: a local table writes its own log, a follower reads a log that
 // another process writes, and a replica copies a Kafka partition.
 type Table struct {
-	env         vfs.Env
-	states      *state.Machine
-	role        role
-	lifetime    *lifetime
-	meters      *meters
-	subscribers changes.Subscribers
+	env           vfs.Env
+	checkInterval time.Duration
+	states        *state.Machine
+	role          role
+	lifetime      *lifetime
+	meters        *meters
+	lines         *logqueue.Queue
+	subscribers   changes.Subscribers
 }
 
 // A role is what differs between the three kinds of table. Table documents the methods.
@@ -90,8 +104,8 @@ type Status struct {
 	Lag     int64
 }
 
-func newTable(env vfs.Env, states *state.Machine, meters *meters, role role) *Table {
-	return &Table{env: env, states: states, role: role, lifetime: &lifetime{states: states}, meters: meters}
+func newTable(opts Options, states *state.Machine, meters *meters, role role) *Table {
+	return &Table{env: opts.Env, checkInterval: opts.CheckInterval, states: states, role: role, lifetime: &lifetime{states: states}, meters: meters, lines: cmp.Or(opts.Lines, new(logqueue.Queue))}
 }
 
 // Name is the table's name with its partition.
@@ -100,8 +114,10 @@ func (t *Table) Name() string { return t.states.Name() }
 // Env is the environment that the table runs in.
 func (t *Table) Env() vfs.Env { return t.env }
 
-// Logger is the store's logger, which adds the table's name to each line.
-func (t *Table) Logger() hclog.Logger { return t.meters.logger }
+// Logger is the store's logger, which adds the table's name to each line. The caller must hold no lock.
+func (t *Table) Logger() hclog.Logger { return logqueue.Direct(t.meters.logger) }
+
+func (t *Table) now() int64 { return t.env.Clock.Now().UnixMilli() }
 
 // States is the table's state machine, through which it is read.
 func (t *Table) States() *state.Machine { return t.states }
@@ -143,9 +159,9 @@ func (t *Table) CatchUp(ctx context.Context) error {
 	return t.role.catchUp(ctx)
 }
 
-// Reach is CatchUp if the table ends before offset, which a reader on another machine may have seen.
-func (t *Table) Reach(ctx context.Context, offset int64) error {
-	if offset <= t.states.Last().End {
+// Reach is CatchUp if the table is behind a position, which a reader on another machine may have got.
+func (t *Table) Reach(ctx context.Context, p changes.Position) error {
+	if !p.Ahead(t.states.Last()) {
 		return nil
 	}
 	return t.role.catchUp(ctx)
@@ -193,6 +209,7 @@ func (t *Table) change(ctx context.Context, work func(context.Context) error) er
 	if err := t.Writable(); err != nil {
 		return err
 	}
+	defer t.lines.AwaitSince(t.lines.Count())
 	return t.lifetime.run(ctx, work)
 }
 

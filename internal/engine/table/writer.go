@@ -1,10 +1,13 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -23,6 +26,11 @@ type writer struct {
 	indexer    *state.Indexer
 	compaction *compaction
 	meters     *meters
+
+	cursorBytes   atomic.Int64 // A trim may have to write this much again, or a little less.
+	measuredEnd   atomic.Int64 // The log ended here when the cursors were last measured.
+	settledAt     atomic.Int64 // This is when the table was opened, or last got new settings.
+	warnedExpired atomic.Bool
 }
 
 // openWriter recovers the log in dir, and loads its state. The caller must give it a queue.
@@ -33,7 +41,9 @@ func openWriter(dir string, opts Options, replica bool) (w *writer, err error) {
 		OnChange:    func() { w.states.LogChanged() },
 		OnUnflushed: func() { opts.Wake(JobFlush) },
 		OnGarbage:   func() { opts.Wake(JobSweep) },
-		OnRoll:      func() { opts.Wake(JobRetain) },
+		OnRoll:      w.noteRoll,
+		RoomIsShort: opts.Reserve.Short,
+		CheckStore:  opts.CheckStore,
 		OnSync:      w.meters.syncs.observe,
 		Predecode:   func(e partition.Entry) func() { return w.states.Predecode(e) },
 	})
@@ -48,8 +58,21 @@ func openWriter(dir string, opts Options, replica bool) (w *writer, err error) {
 		return nil, errors.Join(err, w.log.Close())
 	}
 	w.indexer = state.NewIndexer(w.states, w.makeDurable, func() { w.meters.snapshots.Add(1) })
-	w.compaction = &compaction{writer: w, running: make(chan struct{}, 1)}
+	w.compaction = &compaction{writer: w, drain: func() {}, running: make(chan struct{}, 1)}
+	w.settledAt.Store(w.now())
+	w.coverReserve()
 	return w, nil
+}
+
+// noteRoll runs under the log's locks.
+func (w *writer) noteRoll() {
+	w.coverReserve()
+	w.opts.Wake(JobRetain)
+}
+
+// coverReserve keeps the disk's reserve large enough for a trim of this table.
+func (w *writer) coverReserve() {
+	w.opts.Reserve.Cover(2*w.states.Last().Set.Meta.Size() + w.cursorBytes.Load())
 }
 
 func (w *writer) now() int64 { return w.opts.Env.Clock.Now().UnixMilli() }
@@ -67,7 +90,7 @@ func (w *writer) saveIndex(ctx context.Context) error { return w.indexer.Save(ct
 
 // makeDurable saves all that an opening would otherwise get by replaying what has been applied.
 func (w *writer) makeDurable() error {
-	if err := w.log.Sync(); err != nil {
+	if err := cmp.Or(w.log.Sync(), w.log.CheckFiles()); err != nil {
 		return err
 	}
 	return w.producers.Save(w.log)
@@ -84,7 +107,7 @@ func (w *writer) err(others error) error {
 	if err := w.log.Err(); err != nil {
 		return err
 	}
-	return errors.Join(w.meters.failure(), others)
+	return errors.Join(w.meters.failure(), w.heldBack(), others)
 }
 
 // step leaves retention itself to the role.
@@ -97,10 +120,16 @@ func (w *writer) step(ctx context.Context, job Job) (time.Duration, error) {
 		err := w.log.Sweep()
 		return 0, errors.Join(err, w.compaction.mendIndexesUnlessBusy())
 	case JobIndex:
+		if w.opts.Reserve.Short() {
+			return 0, nil // The room is for the changes that free some.
+		}
 		return 0, w.indexer.SaveIfDue(ctx, w.compaction.busy())
 	case JobClean:
 		return 0, w.compaction.cleanWhatIsDue(ctx)
 	default:
+		if err := w.log.CheckFiles(); err != nil {
+			return 0, err
+		}
 		return 0, w.compaction.prepareForDeadline()
 	}
 }
@@ -115,6 +144,7 @@ func (w *writer) storeSettings(s settings.Settings) error {
 		return err
 	}
 	defer w.opts.Wake(JobRetain)
+	w.settledAt.Store(w.now())
 	return w.opts.Reserve.Lend(func() error {
 		return w.log.UpdateMeta(func(m *logmeta.Meta) { m.Settings = s })
 	})
@@ -122,13 +152,13 @@ func (w *writer) storeSettings(s settings.Settings) error {
 
 func (w *writer) close(keep bool) error {
 	w.queue.Drain() // Later groups see that the table is closing.
-	if keep && w.log.Err() == nil {
+	if keep && w.log.CheckFiles() == nil {
 		if err := w.indexer.SaveForClose(); err != nil {
 			w.opts.Logger.Warn("no snapshot was saved, so the next opening will be slower", "error", err)
 		}
 	}
 	w.states.Close()
-	if keep {
+	if keep && !errors.Is(w.log.Err(), vfs.ErrGone) {
 		w.indexer.Prune()
 	}
 	return w.log.Close()

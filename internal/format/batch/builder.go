@@ -139,3 +139,9 @@ func Of(r *Record) (Batch, error) {
 	w.Add(r)
 	return w.Finish()
 }
+
+// SizeOf returns the size of the batch that Of would make, or a few bytes more.
+func SizeOf(r *Record) int64 {
+	const framing = 13 // The length, the attributes, two deltas of zero, and three more lengths.
+	return int64(HeaderSize + framing + len(r.Key) + len(r.Value) + len(r.Headers))
+}

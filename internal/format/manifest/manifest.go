@@ -30,6 +30,9 @@ type Manifest struct {
 	Unfinished bool `msgpack:"unfinished,omitempty"`
 	// Cluster, in a replica, names the Kafka cluster that it follows.
 	Cluster string `msgpack:"cluster,omitempty"`
+	// Home is the store's own directory as of the last change, if it has extra disks. It tells how
+	// they lay relative to the store, after all have been moved or copied together.
+	Home string `msgpack:"home,omitempty"`
 }
 
 // Key names one partition of a table.
@@ -146,4 +149,37 @@ func Write(fsys vfs.FS, dir string, m *Manifest) error {
 // HasSeveral reports whether a table has any partition but 0.
 func (m *Manifest) HasSeveral(name string) bool {
 	return slices.ContainsFunc(m.Tables, func(e Entry) bool { return e.Name == name && e.Partition != 0 })
+}
+
+// Size is at least the size of the manifest's file.
+func (m *Manifest) Size() int64 {
+	const fixed, perEntry = 8 << 10, 48
+	size := fixed
+	for _, entries := range [][]Entry{m.Tables, m.Dropped} {
+		for i := range entries {
+			size += perEntry + len(entries[i].Name) + len(entries[i].Disk)
+		}
+	}
+	return int64(size)
+}
+
+// Disks returns the extra disks that hold tables, dropped ones too, in order.
+func (m *Manifest) Disks() (disks []string) {
+	for _, entries := range [][]Entry{m.Tables, m.Dropped} {
+		for i := range entries {
+			if disk := entries[i].Disk; disk != "" && !slices.Contains(disks, disk) {
+				disks = append(disks, disk)
+			}
+		}
+	}
+	slices.Sort(disks)
+	return disks
+}
+
+// SetHome notes the store's directory, if any table lies outside it.
+func (m *Manifest) SetHome(dir string) {
+	m.Home = ""
+	if len(m.Disks()) > 0 {
+		m.Home = dir
+	}
 }

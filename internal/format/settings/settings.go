@@ -91,3 +91,9 @@ func Older(then, now int64, limit time.Duration) bool {
 	}
 	return uint64(now-then) > uint64(max(limit.Milliseconds(), 0))
 }
+
+// Apart is Older for a time that our own clock gave. One that lies that far in the future counts too:
+// the clock has been set back since, so its true age is unknown, and a deadline must not wait for it.
+func Apart(then, now int64, limit time.Duration) bool {
+	return Older(then, now, limit) || Older(now, then, limit)
+}

@@ -2,6 +2,9 @@
 package cleaner
 
 import (
+	"time"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
@@ -49,13 +52,29 @@ func Assess(meta *logmeta.Meta, end, now int64) Assessment {
 	return a
 }
 
+// tooYoung reports whether min.compaction.lag.ms keeps the cleaner from a segment. Records may carry
+// any time, so it yields to the deadline, and to a time that only a wrong clock can have allowed.
 func tooYoung(seg *segment.Summary, s *settings.Settings, now int64) bool {
-	return s.MinCompactionLag > 0 && !settings.Older(seg.MaxTime, now+1, s.MinCompactionLag)
+	return s.MinCompactionLag > 0 && !settings.Older(seg.MaxTime, now+1, s.MinCompactionLag) &&
+		!writtenBefore(seg, now, s.MaxCompactionLag) && !settings.Older(now, seg.MaxTime, batch.MaxLead)
+}
+
+// writtenBefore reports whether the segment's first append was more than a lag ago. Zero is no lag.
+func writtenBefore(seg *segment.Summary, now int64, lag time.Duration) bool {
+	return lag > 0 && seg.Size > 0 && settings.Apart(seg.Born, now, lag)
 }
 
 // PastDeadline reports whether a dirty segment has outlived max.compaction.lag.ms.
 func PastDeadline(seg *segment.Summary, s *settings.Settings, now int64) bool {
-	return s.MaxCompactionLag > 0 && seg.Size > 0 && settings.Older(seg.Oldest(), now, s.MaxCompactionLag)
+	lag := s.MaxCompactionLag
+	return writtenBefore(seg, now, lag) || lag > 0 && seg.Size > 0 && settings.Older(seg.FirstTime, now, lag)
+}
+
+// MustRoll reports whether the active segment of a compacted log has to be closed for its deadline.
+// That comes min.compaction.lag.ms earlier, so that its last record is old enough when its first is due.
+func MustRoll(active *segment.Summary, s *settings.Settings, now int64) bool {
+	early := max(s.MaxCompactionLag-s.MinCompactionLag, time.Nanosecond)
+	return !s.KeepHistory && s.MaxCompactionLag > 0 && (PastDeadline(active, s, now) || writtenBefore(active, now, early))
 }
 
 // MoreUrgent reports whether the log of a should be cleaned before that of b: deadlines first, then

@@ -1,10 +1,12 @@
 package cleaner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
 
+	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -47,6 +49,8 @@ type Job struct {
 	End int64
 	// ErasuresOnly removes only what erasures cover, as a log that keeps history needs.
 	ErasuresOnly bool
+	// WithRoom runs each change to the files, and may run it again with more room if the disk is full.
+	WithRoom func(change func() error) error
 }
 
 // Report counts a pass's work, finished or not.
@@ -59,6 +63,9 @@ type Report struct {
 // segments are swapped oldest first, so no tombstone goes before the values that it covers.
 // partition.ErrOvertaken means that the pass should be planned again.
 func (c *Cleaner) Run(ctx context.Context, job Job) (report Report, err error) {
+	if job.WithRoom == nil {
+		job.WithRoom = func(change func() error) error { return change() }
+	}
 	for {
 		v, err := job.Log.Pin()
 		if err != nil {
@@ -70,7 +77,12 @@ func (c *Cleaner) Run(ctx context.Context, job Job) (report Report, err error) {
 			return report, partition.ErrOvertaken
 		}
 		report.Rounds++
-		if err := r.run(); err != nil || r.mapEnd >= job.End {
+		swaps := report.Swaps
+		err = r.run()
+		if r.noRoom != nil && report.Swaps > swaps && errors.Is(err, errs.ErrNoSpace) {
+			continue // The other segments may have made room for those that were passed over.
+		}
+		if err != nil || r.mapEnd >= job.End {
 			return report, err
 		}
 	}
@@ -90,9 +102,13 @@ type round struct {
 	latest           *offsetMap // of the keys in [mapStart, mapEnd)
 	winners          bitset     // their offsets, from mapStart; may be nil
 	keyless          bool       // a record there has no key, and so stays although it is no winner
+	erasures         bool       // a record there is an erasure
 	mapStart, mapEnd int64
 	// The records that overwrite others lie below overwritesEnd, and no mapped time is after mapTime.
 	overwritesEnd, mapTime int64
+
+	// noRoom is set once a segment has been passed over because the disk has no room for its output.
+	noRoom error
 
 	buf     []byte
 	group   [32]mapped
@@ -117,19 +133,17 @@ func (r *round) run() error {
 			break
 		}
 		p, err := r.plan(&r.meta.Closed[i])
+		if err == nil && !g.takes(p, &r.settings) {
+			err = r.replace(g)
+			g = group{}
+		}
 		if err != nil {
 			return err
 		}
-		if !g.takes(p, &r.settings) {
-			if err := r.replace(g); err != nil {
-				return err
-			}
-			g = group{}
-		}
 		g.add(p)
 	}
-	if err := r.replace(g); err != nil {
-		return err
+	if err := r.replace(g); err != nil || r.noRoom != nil {
+		return cmp.Or(err, r.noRoom)
 	}
 	return r.finish()
 }
@@ -139,7 +153,7 @@ func (r *round) buildMap() error {
 	r.latest, r.mapEnd, r.mapTime = newOffsetMap(r.memory), r.End, math.MinInt64
 	for i := range r.meta.Closed {
 		if seg := &r.meta.Closed[i]; seg.End > r.mapStart && seg.Base < r.mapEnd {
-			if err := r.read(seg, r.mapStart, r.mapBatch); err != nil {
+			if err := r.read(seg, r.mapStart, r.mapBatch); err != nil && !errors.Is(err, errExpired) {
 				return err
 			}
 		}
@@ -160,7 +174,7 @@ type mapped struct {
 func (r *round) mapBatch(b batch.Batch) (bool, error) {
 	it, group := &r.records, r.group[:0]
 	for it.Reset(b); it.Next(); {
-		r.keyless = r.keyless || it.Key == nil
+		r.keyless, r.erasures = r.keyless || it.Key == nil, r.erasures || it.Erases()
 		if it.Offset < r.mapStart || it.Key == nil || r.ErasuresOnly && !it.Erases() {
 			continue
 		}
@@ -196,6 +210,10 @@ func (r *round) mapGroup(group []mapped) bool {
 	return true
 }
 
+// errExpired is a segment that retention has taken since the round began, with all older ones. The
+// round goes on without it: starting over would never end on a busy table.
+var errExpired = errors.New("the segment has expired")
+
 // read visits a segment's batches, from the one that holds an offset, until visit returns false.
 // It holds the segment only meanwhile, so that each swap frees its inputs' room at once.
 func (r *round) read(sum *segment.Summary, from int64, visit func(batch.Batch) (bool, error)) error {
@@ -207,6 +225,9 @@ func (r *round) read(sum *segment.Summary, from int64, visit func(batch.Batch) (
 	seg := v.Closed(sum)
 	if seg == nil || v.Meta.Settings != r.meta.Settings {
 		v.Release()
+		if sum.End <= v.Start() {
+			return errExpired
+		}
 		return partition.ErrOvertaken
 	}
 	seg.Acquire()
@@ -243,5 +264,7 @@ func (r *round) finish() error {
 		return nil
 	}
 	defer r.Log.SweepOrLater()
-	return r.Log.UpdateMeta(func(m *logmeta.Meta) { m.Cleaning.NoteCleaned(r.mapEnd, r.ErasuresOnly) })
+	return r.WithRoom(func() error {
+		return r.Log.UpdateMeta(func(m *logmeta.Meta) { m.Cleaning.NoteCleaned(r.mapEnd, r.ErasuresOnly) })
+	})
 }

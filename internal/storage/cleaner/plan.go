@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -18,6 +19,7 @@ type plan struct {
 	size          int64  // of the output; too high rather than too low
 	changed       bool
 	overwritten   bool  // a record goes because a later one outdates it
+	dropsErasure  bool  // A later record overwrites an erasure, so all older segments must be cleaned first.
 	tombstonesEnd int64 // one above the last tombstone that expires
 }
 
@@ -40,6 +42,9 @@ func (r *round) plan(sum *segment.Summary) (*plan, error) {
 		place += int64(b.Count())
 		return true, err
 	})
+	if errors.Is(err, errExpired) {
+		return &plan{Summary: sum}, nil
+	}
 	return p, err
 }
 
@@ -59,7 +64,7 @@ func (r *round) planBatch(p *plan, b batch.Batch, place int64) error {
 		switch {
 		case it.Offset < r.meta.Start:
 		case r.outdated(&it.Record):
-			p.overwritten = true
+			p.overwritten, p.dropsErasure = true, p.dropsErasure || it.Erases()
 		case tombstone && expired && r.meta.Cleaning.CanDropTombstone(it.Offset, b.NextOffset(), it.Erases()):
 			p.tombstonesEnd = it.Offset + 1
 		default:
@@ -95,7 +100,7 @@ func (r *round) planBatch(p *plan, b batch.Batch, place int64) error {
 // whollyOutdated reports, without decoding b, that it has records and that every one is outdated.
 // False proves nothing.
 func (r *round) whollyOutdated(b batch.Batch) bool {
-	return r.winners != nil && !r.keyless && b.Count() > 0 && b.BaseOffset() >= r.mapStart && b.NextOffset() < r.mapEnd &&
+	return r.winners != nil && !r.keyless && !r.erasures && b.Count() > 0 && b.BaseOffset() >= r.mapStart && b.NextOffset() < r.mapEnd &&
 		!r.winners.hasAny(b.BaseOffset()-r.mapStart, b.NextOffset()-r.mapStart)
 }
 

@@ -1,14 +1,39 @@
 package cleaner
 
 import (
+	"errors"
+	"slices"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
-// replace writes what the group's plans keep, and swaps it in.
+// replace swaps in what the group's plans keep. On a full disk it takes the segments one at a time,
+// and passes over those whose output does not fit even so, since later ones may free the room.
 func (r *round) replace(g group) error {
+	// Without the erasure, what it covers in a segment that was passed over would show again.
+	waits := r.noRoom != nil && slices.ContainsFunc(g.plans, func(p *plan) bool { return p.dropsErasure })
+	if !waits {
+		err := r.WithRoom(func() error { return r.swap(g) })
+		if !errors.Is(err, errs.ErrNoSpace) || errors.Is(err, errs.ErrOutcomeUnknown) {
+			return err
+		}
+		if len(g.plans) == 1 {
+			r.noRoom = err
+		}
+	}
+	for i := 0; i < len(g.plans) && len(g.plans) > 1; i++ {
+		if err := r.replace(group{plans: g.plans[i : i+1]}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *round) swap(g group) error {
 	if !g.changed() {
 		return nil
 	}
@@ -24,7 +49,7 @@ func (r *round) replace(g group) error {
 	defer out.Close()
 	for _, p := range g.plans {
 		if p.size > 0 {
-			if err := r.copyKept(out, p); err != nil {
+			if err := r.copyKept(out, p); err != nil && !errors.Is(err, errExpired) {
 				return err
 			}
 		}

@@ -46,9 +46,18 @@ func (c *Cleaning) DecodeMsgpack(dec *msgpack.Decoder) error { return dec.Decode
 // is the higher of its offset and its floor.
 func (c *Cleaning) MayMissDelete(reached int64) bool { return c.marks.TombstonesRemovedEnd > reached }
 
-// DeleteFloor is one above the highest tombstone removed. A reader that starts now, and holds
-// nothing, cannot be harmed by the removals below it: their values went before they did.
+// DeleteFloor is one above the highest tombstone removed.
 func (c *Cleaning) DeleteFloor() int64 { return c.marks.TombstonesRemovedEnd }
+
+// MayMissOtherThanErasures is MayMissDelete for a reader at an offset that has seen nothing of what
+// the erasures below erasedEnd cover. Other tombstones are removed only where compaction has been.
+func (c *Cleaning) MayMissOtherThanErasures(offset, erasedEnd int64) bool {
+	return c.marks.TombstonesRemovedEnd > erasedEnd || c.marks.CompactedEnd > offset
+}
+
+// StartFloor is the floor of a reader that starts now, and holds nothing. The tombstones below it are
+// gone already, or cover no value that is left, so their removal cannot harm that reader.
+func (c *Cleaning) StartFloor() int64 { return max(c.marks.TombstonesRemovedEnd, c.marks.CompactedEnd) }
 
 // ExactFrom is the lowest offset whose state the log is sure to have, since compaction has dropped
 // records only for others below it.

@@ -41,6 +41,8 @@ type Meta struct {
 
 	// Start is the first offset that may be read. It may lie inside the first segment.
 	Start int64 `msgpack:"start"`
+	// Trims are the last moves of Start, oldest first.
+	Trims []Trim `msgpack:"trims,omitempty"`
 	// Closed describes the segments that no longer grow, oldest first.
 	Closed []segment.Summary `msgpack:"closed"`
 	// Active is the base offset of the segment that takes appends.
@@ -139,4 +141,10 @@ func Write(fsys vfs.FS, dir string, m *Meta) error {
 		return err
 	}
 	return vfs.ReplaceFile(fsys, filepath.Join(dir, File), data)
+}
+
+// Size is at least the size of the metadata's file.
+func (m *Meta) Size() int64 {
+	const fixed, perSegment, perEpoch, perProducer = 8 << 10, 128, 32, 320
+	return int64(fixed + len(m.Closed)*perSegment + len(m.Lineage)*perEpoch + len(m.Producers)*perProducer)
 }

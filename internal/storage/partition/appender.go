@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
@@ -251,8 +252,8 @@ func (a *appender) close() error {
 	if a.segments.current() == nil {
 		return nil
 	}
-	err := a.err()
-	if err != nil && a.syncer.covers(&a.tail) {
+	err := a.checkFiles()
+	if err != nil && !errors.Is(err, vfs.ErrGone) && a.syncer.covers(&a.tail) {
 		err = nil // No acknowledged write is in doubt.
 	} else if err == nil && !a.recoveryPending.Load() {
 		err = a.finishActiveLocked()

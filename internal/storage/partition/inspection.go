@@ -192,7 +192,9 @@ func (in *inspection) checkUnlisted() error {
 
 // newSet hands the inspection's segments over to a set.
 func (in *inspection) newSet(mapBytes int64) *SegmentSet {
-	in.closed = append(in.closed, segment.Growing(in.fs, in.dir, in.file, in.tail, mapBytes))
+	active := segment.Growing(in.fs, in.dir, in.file, in.tail, mapBytes)
+	active.TrustFrom(in.saved.End) // The inspection has read all after the checkpoint.
+	in.closed = append(in.closed, active)
 	set := NewSegmentSet(in.dir, in.meta, in.closed)
 	for _, seg := range in.closed {
 		seg.Release()

@@ -38,6 +38,11 @@ type Options struct {
 	OnUnflushed, OnGarbage, OnRoll func()
 	OnSync                         func(took time.Duration)
 
+	// CheckStore, if set, returns vfs.ErrGone once the owner has lost its right to the directory.
+	CheckStore func() error
+	// RoomIsShort, if set, says that the disk is full. The log then saves no index, since that can wait.
+	RoomIsShort func() bool
+
 	// Predecode is given a batch that is written, and not yet durable or visible. It returns work to
 	// do while the disk syncs it, or nil.
 	Predecode func(Entry) func()
@@ -155,7 +160,7 @@ func (l *Log) Trim(start int64) error {
 // Expire trims as far as retention says. A table decides for itself, as it has cursors to save first.
 func (l *Log) Expire() error {
 	defer notify(l.OnChange)
-	return l.appender.trim(func(set *SegmentSet) int64 { return Extent{set, l.End()}.RetainedStart(l.now()) })
+	return l.appender.trim(func(set *SegmentSet) int64 { return Extent{set, l.End()}.RetainedStart(l.now(), nil) })
 }
 
 // UpdateMeta durably changes the metadata. edit gets a copy, and must leave the segments alone.
@@ -167,6 +172,12 @@ func (l *Log) UpdateMeta(edit func(*logmeta.Meta)) error {
 // Sweep makes the directory agree with the metadata: it gives swapped-in files their plain names,
 // and removes those of segments that are gone and no longer read. It can be repeated at any time.
 func (l *Log) Sweep() error { return l.sweeper.sweep() }
+
+// RetiredSince returns since when, in milliseconds, a reader has kept a segment that the log no longer lists.
+func (l *Log) RetiredSince() (ms int64, held bool) {
+	ms = l.segments.heldSince.Load()
+	return ms, ms != 0
+}
 
 // SweepOrLater is Sweep after a change that stands whether or not its files can be freed yet.
 func (l *Log) SweepOrLater() {

@@ -58,6 +58,7 @@ func newLog(in *inspection, opts Options) *Log {
 	set := in.newSet(max(in.meta.Settings.WithDefaults().SegmentBytes, in.fileSize+1))
 	l.segments = &segmentList{shared: l.shared, recovery: l.recovery}
 	l.segments.install(set)
+	l.watchActive(set.Active())
 	l.segments.sweepNeeded.Store(true)
 	l.sweeper = &sweeper{segments: l.segments}
 
@@ -77,6 +78,9 @@ func newLog(in *inspection, opts Options) *Log {
 
 // forWriting inspects, and then makes durable all that it found.
 func (in *inspection) forWriting() error {
+	if err := in.checkNoWriter(); err != nil {
+		return err
+	}
 	if err := in.readHead(); err != nil {
 		return err
 	}
@@ -106,6 +110,16 @@ func (in *inspection) forWriting() error {
 		return err
 	}
 	return in.file.Sync()
+}
+
+// checkNoWriter comes before any byte changes. The lock itself is taken last, as it tells followers
+// that the recovery point covers all that they may read.
+func (in *inspection) checkNoWriter() error {
+	locked, err := in.fs.Locked(filepath.Join(in.dir, WriterFile))
+	if locked {
+		return fmt.Errorf("%w: another store has the table in %s open for writing; close it there", errs.ErrLocked, in.dir)
+	}
+	return err
 }
 
 func copyRange(dst io.WriterAt, to int64, src io.ReaderAt, from, n int64) error {
@@ -140,6 +154,7 @@ func (a *appender) finishRecoveryLocked() error {
 	if err := a.lockAsWriterLocked(); err != nil {
 		return err
 	}
+	a.watch(&a.watcher.writer, filepath.Join(a.dir, WriterFile))
 	a.recoveryPending.Store(false)
 	return nil
 }

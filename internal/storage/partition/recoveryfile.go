@@ -31,6 +31,7 @@ func (r *recoveryFile) open() error {
 			return err
 		}
 		r.file = file
+		r.watch(&r.watcher.recovery, filepath.Join(r.dir, logmeta.RecoveryFile))
 	}
 	return r.stop(r.point.WriteNext(r.file))
 }

@@ -38,7 +38,7 @@ func (a *appender) beginReset() error {
 		return err
 	}
 	err := a.segments.update(func(m *logmeta.Meta) {
-		m.CopyID, m.Start, m.Closed, m.Cleaning = copyID, base, nil, logmeta.Cleaning{}
+		m.CopyID, m.Start, m.Trims, m.Closed, m.Cleaning = copyID, base, nil, nil, logmeta.Cleaning{}
 	})
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -11,8 +12,13 @@ import (
 
 // RetainedStart returns where the log should start at a time in milliseconds. It goes by Kafka's
 // rules, which delete whole segments, oldest first: those below the start, then by size, then by time.
-func (e Extent) RetainedStart(now int64) int64 {
+// exempt, unless it is nil, says how many bytes of each segment do not count towards the size.
+func (e Extent) RetainedStart(now int64, exempt []int64) int64 {
 	segments, start, s := e.Summaries(), e.Start(), &e.Settings
+	empty := segments[len(segments)-1].Size == 0
+	for i, bytes := range exempt {
+		segments[i].Size = max(segments[i].Size-bytes, 0)
+	}
 	var size int64
 	for i := range segments {
 		size += segments[i].Size
@@ -24,7 +30,7 @@ func (e Extent) RetainedStart(now int64) int64 {
 		return e.End
 	}
 	dropWhile := func(expired func(*segment.Summary) bool) {
-		for len(segments) > 0 && (len(segments) > 1 || segments[0].Size > 0) && expired(&segments[0]) {
+		for len(segments) > 0 && (len(segments) > 1 || !empty) && expired(&segments[0]) {
 			start, size, segments = max(start, next()), size-segments[0].Size, segments[1:]
 		}
 	}
@@ -53,6 +59,7 @@ func (a *appender) trim(choose func(*SegmentSet) int64) error {
 	if start > end {
 		return fmt.Errorf("%w: offset %d is beyond the end of %s, which is %d", errs.ErrInvalid, start, a.dir, end)
 	}
+	trim := logmeta.Trim{Start: start, End: end, At: a.now(), MaxTime: Extent{set, end}.maxTimeBelow(start)}
 	// The start must not pass what a power cut would leave.
 	if err := a.syncTailLocked(); err != nil {
 		return err
@@ -63,9 +70,33 @@ func (a *appender) trim(choose func(*SegmentSet) int64) error {
 		}
 	}
 	return a.segments.update(func(m *logmeta.Meta) {
-		m.Start = start
+		m.NoteTrim(trim)
 		for len(m.Closed) > 0 && m.Closed[0].End <= start {
 			m.Closed = m.Closed[1:]
 		}
 	})
+}
+
+// maxTimeBelow returns the largest time of a record from the log's start up to end. Where it cannot
+// read, it errs high: damage must not keep a user from trimming it away.
+func (e Extent) maxTimeBelow(end int64) int64 {
+	latest := int64(math.MinInt64)
+	for _, sum := range e.Summaries() {
+		switch {
+		case sum.Base >= end || sum.MaxTime <= latest:
+		case sum.End <= end:
+			latest = sum.MaxTime
+		default:
+			err := Extent{e.SegmentSet, end}.Each(sum.Base, func(r *Reader) bool {
+				if r.Offset < end {
+					latest = max(latest, r.Time)
+				}
+				return true
+			})
+			if err != nil {
+				latest = sum.MaxTime
+			}
+		}
+	}
+	return latest
 }

@@ -52,6 +52,9 @@ func (a *appender) rollForLocked(b batch.Batch) error {
 
 // rollLocked makes the active segment final, and starts a new one at base.
 func (a *appender) rollLocked(base int64) error {
+	if err := a.checkFiles(); err != nil {
+		return err
+	}
 	if err := a.syncTailLocked(); err != nil {
 		return err
 	}
@@ -86,8 +89,8 @@ func (l *segmentList) roll(last *tail, base int64, indexed bool) (tail, error) {
 	next := tail{segment.NewTracker(base, 0, set.Settings.IndexInterval), file, base}
 	active := segment.Growing(l.fs, l.dir, file, next.Tracker, set.Settings.SegmentBytes)
 	defer active.Release()
-	if err := l.fs.SyncDir(l.dir); err != nil {
-		return tail{}, l.stop(err)
+	if err := l.syncDir(); err != nil {
+		return tail{}, err
 	}
 	added, closed := []*segment.Segment{active}, set.Active()
 	if closed.Mapped() {
@@ -110,6 +113,7 @@ func (l *segmentList) roll(last *tail, base int64, indexed bool) (tail, error) {
 	if err != nil {
 		return tail{}, err
 	}
+	l.watchActive(active)
 	closed.Seal(indexed)
 	return next, nil
 }

@@ -24,10 +24,17 @@ type segmentList struct {
 
 	set         atomic.Pointer[SegmentSet] // It is replaced under mu, and nil after close.
 	sweepNeeded atomic.Bool
+	// heldSince is when the oldest segment that the last sweep found in use was retired, or zero.
+	heldSince atomic.Int64
 
 	mu        sync.Mutex
-	retired   []*segment.Segment
+	retired   []retiredSegment
 	rewriting bool // A Rewrite is writing the next generation's files, which a sweep must spare.
+}
+
+type retiredSegment struct {
+	*segment.Segment
+	since int64 // in milliseconds
 }
 
 func (l *segmentList) current() *SegmentSet { return l.set.Load() }
@@ -53,7 +60,7 @@ func (l *segmentList) update(edit func(*logmeta.Meta)) error {
 
 // updateLocked is update for an edit that also lists the added segments. The caller keeps its hold on them.
 func (l *segmentList) updateLocked(edit func(*logmeta.Meta), added ...*segment.Segment) error {
-	if err := l.err(); err != nil {
+	if err := l.checkFiles(); err != nil {
 		return err
 	}
 	old := l.current()
@@ -71,7 +78,7 @@ func (l *segmentList) updateLocked(edit func(*logmeta.Meta), added ...*segment.S
 		// A segment that a roll has opened anew is retired too: its readers keep the file open.
 		reopened := slices.ContainsFunc(added, func(s *segment.Segment) bool { return s.Base == seg.Base })
 		if reopened || !meta.Lists(seg.Base, seg.Generation) {
-			l.retired = append(l.retired, seg)
+			l.retired = append(l.retired, retiredSegment{seg, l.now()})
 			l.sweepNeeded.Store(true)
 		} else {
 			segments = append(segments, seg)

@@ -16,6 +16,7 @@ type shared struct {
 	dir string
 
 	refusal atomic.Pointer[error]
+	watcher watcher
 }
 
 func (s *shared) now() int64 { return s.Env.Clock.Now().UnixMilli() }
@@ -37,15 +38,34 @@ func (s *shared) stop(cause error) error {
 	// Later calls write nothing, so their error must not match ErrOutcomeUnknown.
 	refusal := fmt.Errorf("%w: %s refuses writes since a failure (%s); check the disk, then reopen the store",
 		errs.ErrReadOnly, s.dir, cause.Error())
-	first := s.refusal.CompareAndSwap(nil, &refusal)
-	if first {
-		s.Logger.Error("the table refuses writes until it is reopened", "error", cause)
-	}
+	s.refuse(refusal, cause)
 	if errors.Is(cause, errs.ErrOutcomeUnknown) {
 		return cause
 	}
 	return fmt.Errorf("%w: %w; check the disk, then reopen the store", errs.ErrOutcomeUnknown, cause)
 }
+
+// refuse gives every later change an error, unless they have one already.
+func (s *shared) refuse(refusal, cause error) {
+	first := s.refusal.CompareAndSwap(nil, &refusal)
+	if first {
+		s.Logger.Error("the table refuses writes until it is reopened", "error", cause)
+	}
+}
+
+// syncDir makes new files' names durable, before the metadata lists them. A failed sync stops the log,
+// but a directory that could not even be opened has lost nothing.
+func (s *shared) syncDir() error {
+	dir, err := s.fs.OpenDir(s.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return s.stop(dir.Sync())
+}
+
+// roomIsShort reports whether a write that can wait would take room from the changes that free some.
+func (s *shared) roomIsShort() bool { return s.RoomIsShort != nil && s.RoomIsShort() }
 
 // markClosed makes every later change ErrClosed.
 func (s *shared) markClosed() {

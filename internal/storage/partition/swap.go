@@ -10,9 +10,8 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
-// ErrOvertaken is a swap whose inputs retention has removed meanwhile, or that was planned under
-// other settings. Nothing was changed.
-var ErrOvertaken = errors.New("retention or new settings overtook the cleaner")
+// ErrOvertaken is a swap that was planned under other settings. Nothing was changed.
+var ErrOvertaken = errors.New("new settings overtook the cleaner")
 
 // Rewrite is the replacement of neighbouring closed segments, written beside them under staged
 // names. A log has at most one at a time.
@@ -67,8 +66,8 @@ func (r *Rewrite) Swap(edit func(*logmeta.Meta)) error {
 		defer seg.Release()
 		added = append(added, seg)
 	}
-	if err := l.fs.SyncDir(l.dir); err != nil {
-		return l.stop(err)
+	if err := l.syncDir(); err != nil {
+		return err
 	}
 	return l.segments.swap(r, added, edit)
 }
@@ -85,7 +84,7 @@ func (r *Rewrite) Close() {
 func (l *segmentList) beginRewrite() (*SegmentSet, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.err(); err != nil {
+	if err := l.checkFiles(); err != nil {
 		return nil, err
 	}
 	l.rewriting = true
@@ -98,18 +97,24 @@ func (l *segmentList) swap(r *Rewrite, outputs []*segment.Segment, edit func(*lo
 	if err := l.err(); err != nil {
 		return err
 	}
-	// Retention removes the oldest first, so if the first input is there, all are.
 	meta := l.current().Meta
-	first, ok := meta.ClosedAt(r.inputs[0].Base)
-	if !ok || meta.Settings != r.planned {
+	if meta.Settings != r.planned {
 		return ErrOvertaken
 	}
+	// Retention may have taken the oldest inputs meanwhile. Their records then lie below the log's
+	// start in the output, where no one reads them.
+	inputs := slices.DeleteFunc(slices.Clone(r.inputs), func(sum segment.Summary) bool { return !meta.Lists(sum.Base, sum.Generation) })
+	if len(inputs) == 0 {
+		return nil
+	}
+	first, _ := meta.ClosedAt(inputs[0].Base)
+	outputs = slices.DeleteFunc(slices.Clone(outputs), func(seg *segment.Segment) bool { return seg.Summary().End <= meta.Start })
 	summaries := make([]segment.Summary, len(outputs))
 	for i, seg := range outputs {
 		summaries[i] = seg.Summary()
 	}
 	return l.updateLocked(func(m *logmeta.Meta) {
-		m.Closed = slices.Replace(m.Closed, first, first+len(r.inputs), summaries...)
+		m.Closed = slices.Replace(m.Closed, first, first+len(inputs), summaries...)
 		m.Generation = r.next.Generation
 		edit(m)
 	}, outputs...)

@@ -7,8 +7,10 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -47,22 +49,26 @@ func (l *segmentList) beginSweep() sweep {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err() != nil {
+	if l.checkFiles() != nil {
 		return sweep{} // It is not known which metadata a crash would leave.
 	}
 	return l.beginSweepLocked(l.current().Meta)
 }
 
 func (l *segmentList) beginSweepLocked(meta *logmeta.Meta) (s sweep) {
-	l.retired = slices.DeleteFunc(l.retired, func(seg *segment.Segment) bool { return !seg.Held() })
+	l.retired = slices.DeleteFunc(l.retired, func(seg retiredSegment) bool { return !seg.Held() })
 	l.sweepNeeded.Store(len(l.retired) > 0)
+	l.heldSince.Store(0)
+	if len(l.retired) > 0 {
+		l.heldSince.Store(l.retired[0].since)
+	}
 	var files []string
 	files, s.err = l.fs.List(l.dir)
 	for _, file := range files {
 		path := filepath.Join(l.dir, file)
 		name, ok := segment.ParseName(file)
 		generation, listed := meta.GenerationAt(name.Base)
-		read := slices.ContainsFunc(l.retired, func(seg *segment.Segment) bool { return seg.Base == name.Base })
+		read := slices.ContainsFunc(l.retired, func(seg retiredSegment) bool { return seg.Base == name.Base })
 		switch {
 		case !ok, listed && name.Staged == 0, name.Staged > meta.Generation && l.rewriting:
 			// It is no segment's file, or it is in use.
@@ -113,6 +119,9 @@ func (l *segmentList) finishSweep(s sweep) error {
 // MendIndexes rewrites the index files that readers found bad, or with thorough all that are. No
 // swap may run beside it.
 func (l *Log) MendIndexes(thorough bool) error {
+	if l.roomIsShort() {
+		return nil
+	}
 	v, err := l.Pin()
 	if err != nil {
 		return err
@@ -131,13 +140,13 @@ func (l *Log) MendIndexes(thorough bool) error {
 	return nil
 }
 
-// RemoveTornFiles removes the torn tails that were set aside at or before a time in milliseconds.
-func (l *Log) RemoveTornFiles(before int64) error {
+// RemoveTornFiles removes the torn tails that were set aside at least so long ago.
+func (l *Log) RemoveTornFiles(age time.Duration) error {
 	files, err := l.fs.List(l.dir)
 	var doomed []string
 	for _, file := range files {
 		ms, parseErr := strconv.ParseInt(file[strings.LastIndexByte(file, '.')+1:], 10, 64)
-		if strings.HasPrefix(file, TornPrefix) && parseErr == nil && ms <= before {
+		if strings.HasPrefix(file, TornPrefix) && parseErr == nil && (age == 0 || settings.Apart(ms, l.now(), age)) {
 			doomed = append(doomed, filepath.Join(l.dir, file))
 		}
 	}

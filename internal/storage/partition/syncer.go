@@ -125,7 +125,7 @@ func (s *syncer) syncLocked(t *tail) error {
 func (s *syncer) checkpoint(final bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.err(); err != nil || !final && s.indexed == s.synced.Summary {
+	if err := s.checkFiles(); err != nil || !final && s.indexed == s.synced.Summary {
 		return err
 	}
 	saved := s.saveIndexesLocked(final)
@@ -143,6 +143,9 @@ func (s *syncer) checkpoint(final bool) error {
 
 // saveIndexesLocked reports whether the index files now describe all that is synced.
 func (s *syncer) saveIndexesLocked(sync bool) bool {
+	if s.roomIsShort() {
+		return false
+	}
 	err := s.synced.SaveIndexes(s.fs, s.dir, false, &s.indexed, sync)
 	s.report(err)
 	s.indexed = s.synced.Summary

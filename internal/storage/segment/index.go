@@ -24,7 +24,7 @@ func (s *Segment) nearest(offset int64) Boundary {
 			return nil
 		}
 		position := int64(be.Uint32(index[i*OffsetEntrySize+4:]))
-		b, err := s.header(position)
+		b, err := s.header(position, new(readAhead))
 		if err == nil && b.LastOffset() == last(i) {
 			at = Boundary{position, b.BaseOffset()}
 		}

@@ -20,12 +20,12 @@ type Boundary struct {
 
 // Find returns the boundary of the first batch that ends after offset, or the segment's end.
 func (s *Segment) Find(offset int64) (Boundary, error) {
-	if err := s.checkHeadersOnce(); err != nil {
-		return Boundary{}, err
-	}
 	sum := s.Summary()
 	if offset >= sum.End {
 		return Boundary{sum.Size, sum.End}, nil
+	}
+	if err := s.headers.check(s, offset); err != nil {
+		return Boundary{}, err
 	}
 	at := Boundary{0, s.Base}
 	if offset <= s.Base {
@@ -44,9 +44,10 @@ func (s *Segment) Find(offset int64) (Boundary, error) {
 
 // walk visits the headers from at to limit, and returns the boundary of the first that visit refuses.
 func (s *Segment) walk(at Boundary, limit int64, visit func(batch.Batch) bool) (Boundary, error) {
+	var ahead readAhead
 	err := vfs.Guard(func() error {
 		for at.Position < limit {
-			b, err := s.header(at.Position)
+			b, err := s.header(at.Position, &ahead)
 			if err == nil {
 				err = CheckOrder(b, at.Offset, s.gaps.Load())
 			}
@@ -61,8 +62,8 @@ func (s *Segment) walk(at Boundary, limit int64, visit func(batch.Batch) bool) (
 }
 
 // header returns the header of a batch that lies wholly in the segment. Call it under vfs.Guard.
-func (s *Segment) header(position int64) (batch.Batch, error) {
-	data, err := s.Slice(position, batch.HeaderSize)
+func (s *Segment) header(position int64, ahead *readAhead) (batch.Batch, error) {
+	data, err := ahead.slice(s, position, batch.HeaderSize)
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +72,29 @@ func (s *Segment) header(position int64) (batch.Batch, error) {
 		return nil, batch.ErrShort
 	}
 	return b, err
+}
+
+// readAhead spares a walk over a segment that is not mapped one read for each header. Its step
+// doubles, so that a short walk reads little.
+type readAhead struct {
+	data     []byte
+	position int64
+}
+
+func (a *readAhead) slice(s *Segment, position, n int64) (_ []byte, err error) {
+	const firstStep, largestStep = 4 << 10, 256 << 10
+	if position < a.position || position+n > a.position+int64(len(a.data)) {
+		step := min(max(2*int64(len(a.data)), firstStep), largestStep, s.Size()-position)
+		if s.Mapped() || position > a.position+2*int64(len(a.data))+firstStep {
+			step = n // The batches are large, so their headers lie far apart.
+		}
+		a.position = position
+		a.data, err = s.Slice(position, max(step, n))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return a.data[position-a.position:][:n], nil
 }
 
 // asDamage turns what is wrong with the bytes into ErrCorrupt, and leaves a failed read as it is.
@@ -126,23 +150,6 @@ func (s *Segment) Read(buf []byte, at Boundary, end, limit int64) ([]byte, Bound
 func (s *Segment) fill(buf []byte, position, n int64) ([]byte, error) {
 	buf = slices.Grow(buf[:0], int(n))[:n]
 	return buf, s.readAt(buf, position)
-}
-
-// checkHeadersOnce runs before the first sequential read of a segment with gaps, in which an
-// altered base offset would pass every other check.
-func (s *Segment) checkHeadersOnce() error {
-	s.lazyMu.Lock()
-	defer s.lazyMu.Unlock()
-	if s.verified {
-		return nil
-	}
-	bases := new(baseSums)
-	_, err := s.retrace(bases.add)
-	s.verified = err == nil
-	if s.verified {
-		s.bases.Store(bases)
-	}
-	return err
 }
 
 // Retrace reads every batch header, and returns the tracker that they make if it matches the summary.

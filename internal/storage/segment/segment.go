@@ -35,15 +35,14 @@ type Segment struct {
 	size atomic.Int64 // of the whole batches that may be read; it only grows
 	gaps atomic.Bool
 
-	bases atomic.Pointer[baseSums] // once the headers of a segment with gaps are checked
+	headers headerCheck
 
 	mu      sync.Mutex // guards tracker; never held across I/O
 	tracker Tracker    // its indexes are nil while they are only on disk
 
-	lazyMu   sync.Mutex // guards the rest, and is held while they are first worked out
-	indexes  []vfs.Mapping
-	rebuilt  bool // the index files are bad, and the tracker has what they should hold
-	verified bool // the batch headers match the summary
+	lazyMu  sync.Mutex // guards the rest, and is held while they are first worked out
+	indexes []vfs.Mapping
+	rebuilt bool // the index files are bad, and the tracker has what they should hold
 }
 
 // Open maps a segment that no longer grows, after checking its size. The tracker's indexes may be
@@ -83,7 +82,8 @@ func Growing(fsys vfs.FS, dir string, f vfs.File, t Tracker, mapBytes int64) *Se
 }
 
 func newSegment(fsys vfs.FS, dir string, t Tracker) *Segment {
-	s := &Segment{Base: t.Base, Generation: t.Generation, fs: fsys, dir: dir, verified: t.Gaps == 0}
+	s := &Segment{Base: t.Base, Generation: t.Generation, fs: fsys, dir: dir}
+	s.headers.trustedFrom = t.End
 	s.Publish(&t)
 	return s
 }

@@ -69,9 +69,6 @@ func (s *Summary) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-// Oldest is the time from which a deadline on the segment's records counts.
-func (s *Summary) Oldest() int64 { return min(s.FirstTime, s.Born) }
-
 // IndexFull reports whether either index has no room within limit bytes. The time index keeps one
 // slot for its closing entry.
 func (s *Summary) IndexFull(limit int64) bool {

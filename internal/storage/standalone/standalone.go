@@ -48,6 +48,10 @@ func Open(dir string, properties map[string]string) (*Log, error) {
 	if !vfs.Vacant(names) && !slices.Contains(names, lockFile) {
 		return nil, fmt.Errorf("%w: %s holds files that package log did not make; give a new directory", errs.ErrInvalid, dir)
 	}
+	env.FS, err = vfs.KeepOwner(env.FS, filepath.Join(dir, lockFile))
+	if err != nil {
+		return nil, err
+	}
 	l := new(Log)
 	l.lock, err = env.FS.Lock(filepath.Join(dir, lockFile))
 	if err != nil {

@@ -190,8 +190,15 @@ func (sp *specimen) harmWhileOpen(t *testing.T, env vfs.Env, dir string, h harm,
 	if _, wrong := sp.judge(s, holdsData(h.path) || checkedOnce); wrong != nil && !checkedOnce {
 		return wrong
 	}
+	// A writer that has lost one of its files refuses to go on.
+	refused := func(err error) error {
+		if h.bit < 0 && errors.Is(err, vfs.ErrGone) {
+			return nil
+		}
+		return except(err, store.ErrCorrupt)
+	}
 	for _, table := range tables {
-		if err := except((*engine.Table)(table).SaveIndex(), store.ErrCorrupt); err != nil {
+		if err := refused((*engine.Table)(table).SaveIndex()); err != nil {
 			return err
 		}
 	}
@@ -199,7 +206,7 @@ func (sp *specimen) harmWhileOpen(t *testing.T, env vfs.Env, dir string, h harm,
 		return fmt.Errorf("after a new snapshot: %w", wrong)
 	}
 	for _, table := range tables {
-		if err := except(table.Compact(t.Context()), store.ErrCorrupt); err != nil {
+		if err := refused(table.Compact(t.Context())); err != nil {
 			return err
 		}
 	}
@@ -255,6 +262,13 @@ type unsyncedFile struct{ vfs.File }
 
 func (unsynced) SyncDir(string) error { return nil }
 func (unsyncedFile) Sync() error      { return nil }
+
+func (unsynced) OpenDir(string) (vfs.Dir, error) { return unsyncedDir{}, nil }
+
+type unsyncedDir struct{}
+
+func (unsyncedDir) Sync() error  { return nil }
+func (unsyncedDir) Close() error { return nil }
 
 func (u unsynced) Edit(name string) (vfs.File, error) {
 	f, err := u.FS.Edit(name)

@@ -48,7 +48,8 @@ func (r *run) strike(op simfs.Op) simfs.Fault {
 	r.attempt.armed = false
 	defer func() { r.attempt.armed = true }()
 	if op.Kind.Mutates() {
-		if isBackgroundOutput(op) && r.chance(r.hazards.meddleOdds) {
+		// On a full disk the work may hold the reserve, which a write would wait for.
+		if isBackgroundOutput(op) && !r.full && r.chance(r.hazards.meddleOdds) {
 			r.broken = r.meddle()
 		}
 		if r.broken == nil && r.chance(r.hazards.peekOdds) {

@@ -35,6 +35,18 @@ func (f forgetful) SyncDir(dir string) error {
 	return f.FS.SyncDir(dir)
 }
 
+func (f forgetful) OpenDir(name string) (vfs.Dir, error) {
+	dir, err := f.FS.OpenDir(name)
+	if err == nil && f.skips(simfs.OpSyncDir, name) {
+		dir = unsyncedDir{dir}
+	}
+	return dir, err
+}
+
+type unsyncedDir struct{ vfs.Dir }
+
+func (unsyncedDir) Sync() error { return nil }
+
 func (f forgetful) Remove(name string) error {
 	if f.skips(simfs.OpRemove, name) {
 		return nil
@@ -122,7 +134,7 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	},
 	{
 		"a subscriber is not told of an expired tombstone", "internal/engine/changes/gaps.go",
-		"marks.MayMissDelete(p.Reach())", "false",
+		"marks.MayMissDelete(max(p.at, p.floor))", "false",
 	},
 	{
 		"a position is accepted from another history", "internal/engine/changes/gaps.go",
@@ -138,7 +150,7 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	},
 	{
 		"an idle log is not rolled for its deadline", "internal/engine/table/compaction.go",
-		"cleaner.PastDeadline(&active, &s.Set.Settings, now)", "cleaner.PastDeadline(&active, &s.Set.Settings, 0)",
+		"cleaner.MustRoll(&active, &s.Set.Settings, now)", "false",
 	},
 	{
 		"a follower does not notice a swap while it opens segments", "internal/storage/partition/follower.go",

@@ -27,6 +27,7 @@ type Disk struct {
 	root     *node
 	rng      *rand.Rand
 	windows  bool
+	lastID   uint64
 	capacity int64 // in sectors
 	used     int64 // in sectors
 }

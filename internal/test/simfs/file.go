@@ -113,6 +113,7 @@ func (d *Disk) write(n *node, p []byte, off int64) (written int, err error) {
 	}
 	end, from := off+int64(len(p)), min(off, n.size())
 	n.write(p, off)
+	n.edits++
 	d.allocate(n, max(n.allocated, sectorsFor(end)))
 	for _, m := range n.mappings {
 		m.refresh(from, end)
@@ -148,6 +149,7 @@ func (d *Disk) truncate(n *node, size int64) error {
 	}
 	old := n.size()
 	n.resize(size)
+	n.edits++
 	d.allocate(n, min(n.allocated, sectorsFor(size)))
 	for _, m := range n.mappings {
 		m.refresh(old, size)

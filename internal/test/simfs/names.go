@@ -194,11 +194,51 @@ func (p *Process) Stat(name string) (info vfs.Info, err error) {
 	err = p.call(Op{Kind: OpStat, Path: name}, func() error {
 		at, err := p.disk.find(name)
 		if err == nil {
-			info = vfs.Info{Size: at.node.size(), IsDir: at.node.isDir()}
+			info = vfs.Info{Size: at.node.size(), IsDir: at.node.isDir(), ID: p.disk.idOf(at.node), Changed: at.node.edits}
 		}
 		return err
 	})
 	return info, err
+}
+
+// OpenDir implements vfs.FS.
+func (p *Process) OpenDir(dir string) (vfs.Dir, error) {
+	var opened *directory
+	err := p.call(Op{Kind: OpOpen, Path: dir}, func() error {
+		n, err := p.disk.findDir(dir)
+		if err == nil {
+			opened = &directory{p, dir, n}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return opened, nil
+}
+
+type directory struct {
+	process *Process
+	path    string
+	node    *node
+}
+
+func (d *directory) Sync() error {
+	return d.process.call(Op{Kind: OpSyncDir, Path: d.path}, func() error {
+		d.node.syncEntries()
+		return nil
+	})
+}
+
+func (*directory) Close() error { return nil }
+
+// idOf numbers a node when it is first asked for.
+func (d *Disk) idOf(n *node) vfs.FileID {
+	if n.id == 0 {
+		d.lastID++
+		n.id = d.lastID
+	}
+	return vfs.FileID{Number: n.id}
 }
 
 // SyncDir implements vfs.FS.

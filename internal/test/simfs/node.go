@@ -15,6 +15,8 @@ type node struct {
 	changes []change
 
 	allocated int64 // sectors; a file that was only truncated upwards has a hole beyond them
+	id        uint64
+	edits     int64 // It counts writes and truncations.
 	removed   bool
 	users     int // open files, mappings and locks
 	mappings  []*mapping

@@ -20,6 +20,7 @@ type partStat struct {
 	StartOffset int64   `json:"start_offset"`
 	EndOffset   int64   `json:"end_offset"`
 	DirtyRatio  float64 `json:"dirty_ratio"`
+	HeldBack    string  `json:"held_back,omitempty"`
 
 	title  string
 	layout table.Layout
@@ -34,6 +35,9 @@ func measure(t *topic, p part) (partStat, error) {
 		subject: t.subject(p), Dir: filepath.Dir(l.Dir), Policy: l.Settings.Properties()["cleanup.policy"],
 		Segments: len(l.Segments), StartOffset: l.Start, EndOffset: l.End, DirtyRatio: l.Cleaner.Ratio,
 		title: t.title(p), layout: l,
+	}
+	if l.HeldBack != nil {
+		s.HeldBack = l.HeldBack.Error()
 	}
 	for _, seg := range l.Segments {
 		s.Bytes, s.Records, s.Keys = s.Bytes+seg.Size, s.Records+seg.Records, s.Keys+seg.Live

@@ -74,6 +74,9 @@ func (c *console) drawLog(s partStat, now time.Time) error {
 	fmt.Fprintln(c.out)
 	c.paragraph("Retention", s.nextRetention(now))
 	c.paragraph("Cleaner", s.nextCleaning())
+	if s.HeldBack != "" {
+		c.paragraph("Held back", escape(strings.ReplaceAll(s.HeldBack, "\n", "; ")))
+	}
 	label := "Cursors"
 	if len(s.layout.Cursors) == 0 {
 		c.paragraph(label, "none")

@@ -34,7 +34,11 @@ func Repair(ctx context.Context, opts Options) (report *Report, err error) {
 	if opts.DryRun {
 		return s.eachTable(ctx, func(*table) error { return nil })
 	}
-	lock, err := storedir.Lock(s.Env, s.Dir)
+	opts.Env, err = storedir.KeepOwner(opts.Env, s.Dir)
+	if err != nil {
+		return nil, err
+	}
+	lock, err := storedir.Lock(opts.Env, s.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +47,16 @@ func Repair(ctx context.Context, opts Options) (report *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(s.findings) > 0 {
+	for _, disk := range s.manifest.Disks() {
+		lock, lockErr := storedir.LockDisk(s.Env, s.Dir, disk)
+		if vfs.Missing(lockErr) {
+			continue // Each of its tables reports that.
+		} else if lockErr != nil {
+			return nil, lockErr
+		}
+		defer func() { err = cmp.Or(err, lock.Close()) }()
+	}
+	if len(s.findings) > 0 || s.moved {
 		if err := s.rewriteManifest(); err != nil {
 			return nil, err
 		}
@@ -77,6 +90,7 @@ func (s *survey) rewriteManifest() error {
 	if err := s.fs.SyncDir(s.Dir); err != nil {
 		return err
 	}
+	s.manifest.SetHome(s.Dir)
 	return manifest.Write(s.fs, s.Dir, s.manifest)
 }
 

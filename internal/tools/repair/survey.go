@@ -24,6 +24,7 @@ type survey struct {
 	fs vfs.FS
 
 	broker   bool
+	moved    bool               // Its extra disks are not where the manifest on the disk has them.
 	manifest *manifest.Manifest // as it should be
 	findings []Finding          // where the one on the disk differs
 
@@ -70,7 +71,8 @@ func (s *survey) readManifest() error {
 	}
 	switch found.Kind {
 	case storedir.Store:
-		s.manifest = found.Manifest
+		s.manifest, err = storedir.Locate(s.fs, s.Dir, found.Manifest, s.ExtraDirs)
+		s.moved = s.manifest != found.Manifest
 	case storedir.Broker:
 		s.broker = true
 		s.manifest, err = brokerdir.List(s.fs, s.Dir, nil)
@@ -81,6 +83,15 @@ func (s *survey) readManifest() error {
 		err = found.Err
 	}
 	return err
+}
+
+// readAgain returns the manifest as it is now.
+func (s *survey) readAgain() (*manifest.Manifest, error) {
+	mf, err := manifest.Read(s.fs, s.Dir)
+	if err != nil {
+		return nil, err
+	}
+	return storedir.Locate(s.fs, s.Dir, mf, s.ExtraDirs)
 }
 
 // findUnlisted adds to the manifest the tables on a disk that it should list, and does not.
@@ -120,7 +131,7 @@ func (s *survey) isStray(entry manifest.Entry, files []string) (bool, error) {
 	if used, err := s.wasWritten(entry.Dir(s.Dir), files); !used {
 		return false, err
 	}
-	now, err := manifest.Read(s.fs, s.Dir)
+	now, err := s.readAgain()
 	if err != nil || knows(now) {
 		return false, err
 	}
@@ -167,7 +178,12 @@ func (s *survey) eachTable(ctx context.Context, then func(*table) error) (*Repor
 		if s.broker {
 			t.Err = t.checkBroker(ctx)
 		} else {
-			t.Err = t.check(ctx)
+			if entry.Disk != "" {
+				t.Err = storedir.CheckDisk(s.fs, s.Dir, entry.Disk)
+			}
+			if t.Err == nil {
+				t.Err = t.check(ctx)
+			}
 			if t.Err == nil {
 				t.Err = then(t)
 			}
@@ -190,7 +206,7 @@ func (s *survey) dropped(entry manifest.Entry) bool {
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	adopted := slices.ContainsFunc(s.findings, func(f Finding) bool { return f.Path == entry.Dir(s.Dir) })
-	now, err := manifest.Read(s.fs, s.Dir)
+	now, err := s.readAgain()
 	return !adopted && err == nil && !slices.Contains(now.Tables, entry)
 }
 
