@@ -33,7 +33,17 @@ func (r *round) replace(g group) error {
 	return nil
 }
 
+// swap writes the group again if retention takes a part of it meanwhile, so that expired records leave the
+// disk. It does so only once, or on a busy table it would never end.
 func (r *round) swap(g group) error {
+	err := r.rewrite(g, true)
+	if errors.Is(err, partition.ErrInputExpired) {
+		return r.rewrite(g, false)
+	}
+	return err
+}
+
+func (r *round) rewrite(g group, strict bool) error {
 	if !g.changed() {
 		return nil
 	}
@@ -45,6 +55,7 @@ func (r *round) swap(g group) error {
 	if err != nil {
 		return err
 	}
+	out.Strict = strict
 	defer r.Log.SweepOrLater() // Each swap frees the room of its inputs at once.
 	defer out.Close()
 	for _, p := range g.plans {

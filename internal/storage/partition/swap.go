@@ -13,9 +13,15 @@ import (
 // ErrOvertaken is a swap that was planned under other settings. Nothing was changed.
 var ErrOvertaken = errors.New("new settings overtook the cleaner")
 
+// ErrInputExpired is a strict rewrite of which retention has taken an input. Nothing was changed.
+var ErrInputExpired = errors.New("retention took a segment that was being cleaned")
+
 // Rewrite is the replacement of neighbouring closed segments, written beside them under staged
 // names. A log has at most one at a time.
 type Rewrite struct {
+	// Strict refuses a swap whose output may hold records that have expired since they were copied.
+	Strict bool
+
 	log     *Log
 	inputs  []segment.Summary
 	planned settings.Settings
@@ -106,6 +112,9 @@ func (l *segmentList) swap(r *Rewrite, outputs []*segment.Segment, edit func(*lo
 	inputs := slices.DeleteFunc(slices.Clone(r.inputs), func(sum segment.Summary) bool { return !meta.Lists(sum.Base, sum.Generation) })
 	if len(inputs) == 0 {
 		return nil
+	}
+	if r.Strict && len(inputs) < len(r.inputs) {
+		return ErrInputExpired
 	}
 	first, _ := meta.ClosedAt(inputs[0].Base)
 	outputs = slices.DeleteFunc(slices.Clone(outputs), func(seg *segment.Segment) bool { return seg.Summary().End <= meta.Start })

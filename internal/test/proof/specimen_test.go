@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -123,7 +124,7 @@ func askTable(table *store.Table, hear func(question, answer string, err error))
 	cursor, err := table.Cursor("reader")
 	hear("cursor", cursor.String(), err)
 	stats := table.Stats()
-	hear("stats", fmt.Sprint(stats.Keys, stats.StartOffset, stats.EndOffset), stats.Err)
+	hear("stats", fmt.Sprint(stats.Keys, stats.StartOffset, stats.EndOffset), except(stats.Err, vfs.ErrGone))
 }
 
 func untilCaughtUp(table *store.Table, from store.Position) iter.Seq2[store.Record, error] {
