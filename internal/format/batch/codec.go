@@ -2,6 +2,7 @@ package batch
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -99,7 +100,7 @@ var (
 		return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
 	}}
 	zstdReaders = pool[zstd.Decoder]{make: func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecodeAllCapLimit(true))
 	}}
 )
 
@@ -153,33 +154,64 @@ func (c Codec) decompress(dst, src []byte, limit int) ([]byte, error) {
 	case LZ4:
 		err = lz4Readers.with(func(r *lz4.Reader) error { r.Reset(in); return drain(r, nil) })
 	case Zstd:
-		err = zstdReaders.with(func(r *zstd.Decoder) error { return drain(r, r.Reset(in)) })
+		return unzstd(dst, src, limit)
 	default:
 		err = errors.ErrUnsupported
 	}
 	return out.Bytes(), err
 }
 
+// unzstd decodes straight into dst, and starts over in a larger one if that fills up. A streaming
+// decoder would allocate the window that the frame claims, which may be 128 MiB for a few bytes.
+func unzstd(dst, src []byte, limit int) (out []byte, err error) {
+	const growth, leastRoom = 4, 4 << 10
+	start, room := len(dst), max(cap(dst)-len(dst), growth*len(src), leastRoom)
+	poolErr := zstdReaders.with(func(r *zstd.Decoder) error {
+		for ; ; room *= growth {
+			room = min(room, limit)
+			dst = slices.Grow(dst, room)
+			out, err = r.DecodeAll(src, dst[:start:start+room])
+			if !errors.Is(err, zstd.ErrDecoderSizeExceeded) || room == limit {
+				return nil
+			}
+			dst = slices.Clip(dst)
+		}
+	})
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(out)-start > limit {
+		return nil, fmt.Errorf("%w of %d bytes", ErrPayloadLimit, limit)
+	}
+	if err = cmp.Or(poolErr, err); err != nil {
+		return nil, err
+	}
+	return append(dst[:start], out[start:]...), nil // This restores dst's capacity; the bytes are in place.
+}
+
 // unsnappy takes one bare block, as librdkafka writes, or Java's framing of several. The xerial
 // package's decoder allocates whatever a block claims, so the framing is undone here.
 func unsnappy(dst, src []byte, limit int) ([]byte, error) {
+	err := eachSnappyBlock(src, func(block []byte) (err error) {
+		dst, err = appendSnappyBlock(dst, block, limit)
+		return err
+	})
+	return dst, err
+}
+
+func eachSnappyBlock(src []byte, visit func(block []byte) error) error {
 	const framingHeader = 16
 	if len(src) < framingHeader || !bytes.HasPrefix(src, []byte("\x82SNAPPY\x00")) {
-		return appendSnappyBlock(dst, src, limit)
+		return visit(src)
 	}
 	for src = src[framingHeader:]; len(src) > 0; {
 		if len(src) < 4 || int64(be.Uint32(src)) > int64(len(src)-4) {
-			return nil, io.ErrUnexpectedEOF
+			return io.ErrUnexpectedEOF
 		}
 		end := 4 + int(be.Uint32(src))
-		var err error
-		dst, err = appendSnappyBlock(dst, src[4:end], limit)
-		if err != nil {
-			return nil, err
+		if err := visit(src[4:end]); err != nil {
+			return err
 		}
 		src = src[end:]
 	}
-	return dst, nil
+	return nil
 }
 
 func appendSnappyBlock(dst, block []byte, limit int) ([]byte, error) {

@@ -147,9 +147,12 @@ type Records struct {
 }
 
 // Reset starts on b, which must have passed its checksum.
-func (it *Records) Reset(b Batch) {
+func (it *Records) Reset(b Batch) { it.ResetWithin(b, MaxPayloadBytes) }
+
+// ResetWithin is Reset with a lower limit on what b may decompress to.
+func (it *Records) ResetWithin(b Batch, limit int) {
 	it.batch, it.left, it.At, it.Raw, it.Offset = b, b.Count(), 0, nil, b.BaseOffset()-1
-	it.payload, it.err = b.Payload(it.scratch[:0])
+	it.payload, it.err = b.PayloadWithin(it.scratch[:0], limit)
 	if b.Codec() != None && len(b) > HeaderSize {
 		it.scratch = it.payload
 	}

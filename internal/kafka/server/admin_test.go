@@ -87,7 +87,11 @@ func TestBadTopicIsRefusedAndNotCreated(t *testing.T) {
 	for _, c := range cases {
 		assert.Equal(t, c.want, create(c.topic, false), "%+v", c.topic)
 	}
-	assert.NoError(t, create(asked{Topic: "t", NumPartitions: 1, ReplicationFactor: 1}, true))
+	good := asked{Topic: "t", NumPartitions: 1, ReplicationFactor: 1}
+	assert.NoError(t, create(good, true))
+	twice := w.ask(&kmsg.CreateTopicsRequest{Version: 7, Topics: []asked{good, good}}).(*kmsg.CreateTopicsResponse).Topics
+	require.Len(t, twice, 1)
+	assert.Equal(t, kerr.InvalidRequest.Code, twice[0].ErrorCode)
 	tables, err := n.store.Tables()
 	require.NoError(t, err)
 	assert.Len(t, tables, 1)

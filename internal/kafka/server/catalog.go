@@ -36,6 +36,7 @@ type catalog struct {
 type served struct {
 	*table.Table
 	clean cleanSpans
+	tail  hiddenTail
 }
 
 func newCatalog(store *manager.Manager, logger hclog.Logger) *catalog {
@@ -174,8 +175,18 @@ func distinct[T any, K comparable](items []T, key func(T) K) []T {
 	seen := make(map[K]bool, len(items))
 	return slices.DeleteFunc(items, func(item T) bool {
 		k := key(item)
-		repeated := seen[k]
+		again := seen[k]
 		seen[k] = true
-		return repeated
+		return again
 	})
+}
+
+// repeated returns the keys that several items have.
+func repeated[T any, K comparable](items []T, key func(T) K) map[K]bool {
+	twice := make(map[K]bool, len(items))
+	for _, item := range items {
+		_, seen := twice[key(item)]
+		twice[key(item)] = seen
+	}
+	return twice
 }

@@ -15,7 +15,8 @@ import (
 type fetchRequest struct {
 	maxWait            time.Duration
 	minBytes, maxBytes int64
-	session            int32
+	incremental        bool // it counts on a session, which the server never grants
+	noLoneEmpty        bool // see loneEmptyVersion
 	topics             []fetchTopic
 }
 
@@ -37,13 +38,14 @@ type fetchPartition struct {
 
 // decodeFetch ignores the isolation level, as every client gets only committed records.
 func decodeFetch(r request) (*fetchRequest, error) {
-	d, f := r.decoder(), new(fetchRequest)
+	d, f := r.decoder(), &fetchRequest{noLoneEmpty: r.version < loneEmptyVersion}
 	d.Int32() // the replica's id
 	f.maxWait = min(time.Duration(d.Int32())*time.Millisecond, maxFetchWait)
 	f.minBytes, f.maxBytes = int64(d.Int32()), min(int64(d.Int32()), maxFetchBytes)
 	d.Int8() // the isolation level
 	if r.version >= 7 {
-		f.session, _ = d.Int32(), d.Int32()
+		d.Int32()                     // the session's id, which kafka-go sets to -1 for none
+		f.incremental = d.Int32() > 0 // the epoch, which is 0 or -1 in a request that names every partition
 	}
 	d.each(func() {
 		t := fetchTopic{name: d.string()}
@@ -94,7 +96,7 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 		return err
 	}
 	defer f.release()
-	if f.session != 0 {
+	if f.incremental {
 		return c.send(ctx, c.encodeFetch(r, kerr.FetchSessionIDNotFound.Code, nil)...)
 	}
 	deadline, held := time.Now().Add(f.maxWait), c.held.Load()
@@ -104,10 +106,7 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 			if g.starved && g.size == 0 {
 				_ = c.makeRoom(ctx) // for the next fetch; the end of ctx shows at the next read
 			}
-			if err = c.send(ctx, c.encodeFetch(r, 0, f.topics)...); err == nil {
-				f.each(func(_ string, p *fetchPartition) { c.checkAhead(p) })
-			}
-			return err
+			return c.send(ctx, c.encodeFetch(r, 0, f.topics)...)
 		}
 		seen := map[*table.Table]*state.State{}
 		f.each(func(_ string, p *fetchPartition) {
@@ -123,7 +122,7 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 
 // gather answers every partition from its current state.
 func (c *conn) gather(f *fetchRequest) *fetchBuilder {
-	g := &fetchBuilder{conn: c, room: f.maxBytes}
+	g := &fetchBuilder{conn: c, room: f.maxBytes, noLoneEmpty: f.noLoneEmpty}
 	f.each(func(topic string, p *fetchPartition) {
 		var err error
 		p.served, p.state, err = c.catalog.pin(topic, p.number)
@@ -161,8 +160,8 @@ func awaitAny(ctx context.Context, seen map[*table.Table]*state.State, deadline 
 
 func (c *conn) encodeFetch(r request, code int16, topics []fetchTopic) []piece {
 	e := encoder{flexible: r.flexible, buf: c.begin(r)}
-	e.int32(0)
-	if r.version >= 7 { // no throttling
+	e.int32(0) // no throttling
+	if r.version >= 7 {
 		e.int16(code)
 		e.int32(0) // no session: each request names all its partitions
 	}

@@ -18,6 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/foldlog/foldlog/internal/engine/commit"
+	engine "github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
@@ -312,4 +314,47 @@ func TestBrokersDirectoryIsServedAsItsConsumerReadIt(t *testing.T) {
 		first := slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Partition != 0 })
 		assert.Equal(t, lines(first), lines(n.dial().drain(topic, first[0].Offset, 100)), topic)
 	}
+}
+
+// reservedHeaders have one of the engine's, of a name that no release knows, between two of a user's.
+var reservedHeaders = batch.Headers(nil).Add("before", nil).Add(batch.ReservedPrefix+"future", []byte("x")).Add("after", nil)
+
+func TestEveryReservedHeaderIsHidden(t *testing.T) {
+	n := startNode(t)
+	for _, codec := range codecs {
+		table, r := n.table(codec.String(), nil), record("k", "v")
+		r.Headers = reservedHeaders
+		require.NoError(t, (*engine.Table)(table).Write(t.Context(), &commit.Write{Batch: batchOf(codec, r)}))
+		for range 2 {
+			got := n.dial().drain(codec.String(), 0, 1<<20)
+			assert.Equal(t, []kgo.RecordHeader{{Key: "before"}, {Key: "after"}}, got[0].Headers)
+		}
+	}
+}
+
+func TestOldClientNeverGetsALoneEmptyBatch(t *testing.T) {
+	n := startNode(t)
+	table, w := n.table("t", &store.Config{KeepHistory: true}), n.dial()
+	fetch := func(offset int64) kmsg.FetchResponseTopicPartition {
+		r := fetchOf("t", offset, 1)
+		r.Version, r.SessionID, r.SessionEpoch = loneEmptyVersion-1, -1, -1 // as kafka-go sends it
+		return w.fetch(r)
+	}
+	put(t, table, "a", "1")
+	for range 3 {
+		apply(t, table, func(b *store.Batch) { moveCursor(table, b) })
+		assert.Empty(t, fetch(1).RecordBatches)
+		assert.Empty(t, fetch(1).RecordBatches)
+	}
+	put(t, table, "b", "2")
+	for offset, want := range map[int64]string{0: "0 a=1", 1: "4 b=2", 2: "4 b=2"} {
+		records, _ := recordsIn(t, fetch(offset), offset)
+		assert.Equal(t, []string{want}, lines(records))
+	}
+}
+
+func TestIncrementalFetchIsToldThatThereIsNoSession(t *testing.T) {
+	r := fetchOf("t", 0, 1)
+	r.SessionID, r.SessionEpoch = 5, 1
+	assert.Equal(t, kerr.FetchSessionIDNotFound.Code, startNode(t).dial().ask(r).(*kmsg.FetchResponse).ErrorCode)
 }

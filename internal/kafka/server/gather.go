@@ -29,8 +29,9 @@ type fetchBuilder struct {
 	room int64 // for more records
 	size int64 // of the records so far
 
-	urgent  bool // waiting would not improve the response
-	starved bool // it is short for lack of memory
+	noLoneEmpty bool // see loneEmptyVersion
+	urgent      bool // waiting would not improve the response
+	starved     bool // it is short for lack of memory
 
 	spent, taken int64 // memory
 }
@@ -56,9 +57,16 @@ func (g *fetchBuilder) read(p *fetchPartition) ([]piece, error) {
 		return nil, refuse(kerr.OffsetOutOfRange, "offset %d is not from %d to %d", p.offset, state.Start(), state.End)
 	}
 	r := reading{fetchBuilder: g, clean: &p.served.clean, state: state, left: min(p.maxBytes, g.room), reached: p.offset, sent: p.offset}
+	if g.noLoneEmpty {
+		r.reached = p.served.tail.skip(state, p.offset)
+	}
 	err := r.readSegments()
-	if r.reached > r.sent {
+	switch {
+	case r.reached <= r.sent:
+	case len(r.pieces) > 0 || !g.noLoneEmpty:
 		r.skipTo(r.reached)
+	case err == nil:
+		p.served.tail.note(state, p.offset)
 	}
 	if errors.Is(err, errFull) || err != nil && len(r.pieces) > 0 {
 		g.urgent, err = true, nil
@@ -108,7 +116,7 @@ func (r *reading) readSegment(seg *segment.Segment) error {
 			at, err = r.addClean(seg, at, until)
 		} else {
 			err = r.conn.batchFilters.with(func(s *batchFilter) (err error) {
-				defer s.shrink()
+				defer s.release()
 				at, err = r.addRun(s, seg, at)
 				return err
 			})
@@ -140,7 +148,11 @@ func (r *reading) addClean(seg *segment.Segment, at, until segment.Boundary) (se
 	return at, errFull
 }
 
-func (r *reading) fits(size int64) bool { return size <= r.left || r.size == 0 && r.reached == r.sent }
+// fits lets the first batch of a response be of any size. Hidden batches end a response as others do,
+// but only for a client that can be moved past them.
+func (r *reading) fits(size int64) bool {
+	return size <= r.left || r.size == 0 && (r.reached == r.sent || r.noLoneEmpty)
+}
 
 // advance notes that size bytes of the log, up to offset next, were added, if they were.
 func (r *reading) advance(next, size int64, added bool) error {
@@ -153,7 +165,11 @@ func (r *reading) advance(next, size int64, added bool) error {
 
 // addRun checks the next batches, adds what a client may see of them, and notes which are clean.
 func (r *reading) addRun(s *batchFilter, seg *segment.Segment, at segment.Boundary) (_ segment.Boundary, err error) {
-	s.run, _, err = seg.Read(s.run, at, r.state.End, min(runBytes, r.left))
+	size := min(runBytes, r.left)
+	if r.left <= 0 && r.noLoneEmpty {
+		size = runBytes // It is going through hidden batches in search of a first one to show.
+	}
+	s.run, _, err = seg.Read(s.run, at, r.state.End, size)
 	if err != nil {
 		return at, err
 	}
@@ -167,7 +183,7 @@ func (r *reading) addRun(s *batchFilter, seg *segment.Segment, at segment.Bounda
 		if !r.fits(b.Size()) {
 			return at, errFull
 		}
-		shown, same, err := s.sift(r.state, b)
+		shown, same, err := s.sift(r.state, b, &r.conn.inflater)
 		if segment.IsDamage(err) {
 			return at, seg.Damage(at.Position, b.BaseOffset(), err)
 		} else if err != nil {

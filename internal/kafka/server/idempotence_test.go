@@ -156,7 +156,7 @@ func TestProducerIDsDifferAcrossRestarts(t *testing.T) {
 }
 
 // startProcess runs 'foldlog serve', and returns its address and a function that kills it.
-func startProcess(t *testing.T, dir, listen string) (address string, kill func()) {
+func startProcess(t *testing.T, dir, listen string) (address string, kill func(), pid int) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	var log syncBuffer
@@ -170,14 +170,14 @@ func startProcess(t *testing.T, dir, listen string) (address string, kill func()
 	t.Cleanup(kill)
 	serving := regexp.MustCompile(`serving .* on (\S+)\n`)
 	require.Eventually(t, func() bool { return serving.MatchString(log.String()) }, patience, time.Millisecond, "%s", &log)
-	return serving.FindStringSubmatch(log.String())[1], kill
+	return serving.FindStringSubmatch(log.String())[1], kill, cmd.Process.Pid
 }
 
 func TestKilledServerLosesAndRepeatsNothing(t *testing.T) {
 	const kills = 6
 	random := rand.New(rand.NewPCG(testutil.Seed(t), 0))
 	dir, ctx := t.TempDir(), patientContext(t)
-	address, kill := startProcess(t, dir, "127.0.0.1:0")
+	address, kill, _ := startProcess(t, dir, "127.0.0.1:0")
 	client := newClient(t, address, kgo.DefaultProduceTopic("t"), kgo.ProducerBatchMaxBytes(1024), kgo.MaxBufferedRecords(500),
 		kgo.StopProducerOnDataLossDetected(), kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }))
 	_, err := kadm.NewClient(client).CreateTopic(ctx, 1, 1, map[string]*string{"segment.bytes": new("16384")}, "t")
@@ -201,7 +201,7 @@ func TestKilledServerLosesAndRepeatsNothing(t *testing.T) {
 		goal := acknowledged.Load() + 200 + random.Int64N(2000)
 		require.Eventually(t, func() bool { return acknowledged.Load() > goal }, patience, time.Millisecond)
 		kill()
-		_, kill = startProcess(t, dir, address)
+		_, kill, _ = startProcess(t, dir, address)
 	}
 	enough.Store(true)
 	sent := <-total

@@ -137,6 +137,3 @@ func (s slots[T]) with(work func(*T) error) error {
 	defer func() { s <- scratch }()
 	return work(scratch)
 }
-
-// keptScratch is the largest buffer that is kept from one use to the next.
-const keptScratch = 2 << 20

@@ -13,6 +13,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/engine/commit"
+	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 // maxParallelCommits is how many partitions of one request wait for their syncs together.
@@ -111,18 +112,17 @@ func (c *conn) store(p *produceRequest, topic string, records []byte, answer *km
 		return err
 	}
 	_, settings := t.Settings()
-	b, err := c.validate(records, p.version, settings, t.Env().Clock.Now())
-	if err != nil {
+	return c.validate(records, p.version, settings, t.Env().Clock.Now(), func(b batch.Batch) error {
+		w := writes.Get().(*commit.Write)
+		w.Batch = b
+		err := t.Write(context.Background(), w)
+		if err == nil {
+			answer.BaseOffset, answer.LogStartOffset = w.Last-int64(b.Count())+1, t.States().Last().Start()
+		}
+		w.Batch = nil
+		writes.Put(w)
 		return err
-	}
-	w := writes.Get().(*commit.Write)
-	w.Batch = b
-	if err = t.Write(context.Background(), w); err == nil {
-		answer.BaseOffset, answer.LogStartOffset = w.Last-int64(b.Count())+1, t.States().Last().Start()
-	}
-	w.Batch = nil
-	writes.Put(w)
-	return err
+	})
 }
 
 // initProducerID draws each id from 2^62, above all that a broker gives out. Unlike a counter, that

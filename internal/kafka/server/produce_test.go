@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -108,6 +109,7 @@ func TestBadBatchGetsKafkasCodeAndWritesNothing(t *testing.T) {
 		{"long key", second(record(strings.Repeat("k", batch.MaxKeyBytes+1), "")), kerr.InvalidRecord},
 		{"cursor", second(record(batch.CursorPrefix+"c", "")), kerr.InvalidRecord},
 		{"erasure", second(batch.Record{Time: now, Key: []byte("a"), Headers: batch.EraseHeaders}), kerr.InvalidRecord},
+		{"any reserved header", second(batch.Record{Time: now, Key: []byte("a"), Headers: reservedHeaders}), kerr.InvalidRecord},
 		{"future", dated(now + 2*time.Hour.Milliseconds()), kerr.InvalidTimestamp},
 		{"remote past", dated(math.MinInt64), kerr.InvalidTimestamp},
 		{"no time under retention", dated(noTime), kerr.InvalidTimestamp},
@@ -192,4 +194,30 @@ func TestEveryVersionOfProduceAndFetch(t *testing.T) {
 		records, _ := recordsIn(t, w.fetch(fetch), 0)
 		assert.Equal(t, []string{fmt.Sprintf("%d k=%d", version, version)}, lines(records))
 	}
+}
+
+func TestDialectsThatJavaCannotReadAreRefused(t *testing.T) {
+	var records []batch.Record
+	for i := range 3000 {
+		records = append(records, record(fmt.Sprint("key", i), strings.Repeat("value ", 20)))
+	}
+	plain := batchOf(batch.None, records...)
+	as := func(codec batch.Codec, compressed []byte) []byte {
+		return altered(plain, func(b *kmsg.RecordBatch) { b.Attributes, b.Records = int16(codec), compressed })
+	}
+	payload, frame := plain[batch.HeaderSize:], []byte(batchOf(batch.LZ4, records...)[batch.HeaderSize:])
+	n := startNode(t)
+	n.table("t", nil)
+	w := n.dial()
+	refusal := func(records []byte) string {
+		answer := w.ask(produceOf("t", records)).(*kmsg.ProduceResponse).Topics[0].Partitions[0]
+		require.Equal(t, kerr.InvalidRecord.Code, answer.ErrorCode)
+		return *answer.ErrorMessage
+	}
+	assert.Contains(t, refusal(as(batch.Snappy, s2.EncodeBetter(nil, payload))), "S2")
+	assert.Contains(t, refusal(as(batch.LZ4, slices.Concat([]byte("\x50\x2a\x4d\x18\x00\x00\x00\x00"), frame))), "one standard frame")
+	const linkedHeader = "\x04\x22\x4d\x18\x40\x40\xc0"
+	assert.Contains(t, refusal(as(batch.LZ4, slices.Concat([]byte(linkedHeader), frame[len(linkedHeader):]))), "linked")
+	w.mustProduce("t", as(batch.Snappy, s2.EncodeSnappyBest(nil, payload)))
+	w.mustProduce("t", as(batch.LZ4, frame))
 }

@@ -36,7 +36,7 @@ type Server struct {
 	catalog *catalog
 	memory  budget
 
-	inflaters    slots[[]byte]
+	inflater     inflater
 	batchFilters slots[batchFilter]
 	searches     slots[struct{}]
 
@@ -50,7 +50,7 @@ type Server struct {
 func New(store *manager.Manager, logger hclog.Logger) *Server {
 	return &Server{
 		logger: logger, limits: defaultLimits, catalog: newCatalog(store, logger),
-		inflaters: newSlots[[]byte](maxInflaters), batchFilters: newSlots[batchFilter](maxSifters), searches: newSlots[struct{}](maxSearches),
+		inflater: inflater{small: newSlots[[]byte](maxInflaters)}, batchFilters: newSlots[batchFilter](maxSifters), searches: newSlots[struct{}](maxSearches),
 		conns: map[*conn]struct{}{}, warned: map[string]time.Time{},
 	}
 }

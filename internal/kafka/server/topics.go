@@ -100,11 +100,16 @@ func (c *catalog) ensure(ctx context.Context, name string) (topic, error) {
 
 func (c *conn) createTopics(ctx context.Context, r *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateTopicsResponse()
-	for _, asked := range distinct(r.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
+	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	twice := repeated(r.Topics, name)
+	for _, asked := range distinct(r.Topics, name) {
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		var t topic
 		l, err := layoutOf(asked)
 		l.dryRun = r.ValidateOnly
+		if twice[asked.Topic] {
+			err = errNamedTwice
+		}
 		if err == nil {
 			t, err = c.catalog.create(ctx, l)
 		}
@@ -142,13 +147,20 @@ func layoutOf(t kmsg.CreateTopicsRequestTopic) (l layout, err error) {
 	return l, err
 }
 
+var errNamedTwice = refuse(kerr.InvalidRequest, "the request names it twice; name it once")
+
 var errAssignment = refuse(kerr.InvalidReplicaAssignment, "foldlog is one node, whose id is %d; leave the assignment out", nodeID)
 
 // createPartitions gives the new partitions the settings of the first.
 func (c *conn) createPartitions(ctx context.Context, r *kmsg.CreatePartitionsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreatePartitionsResponse()
-	for _, asked := range r.Topics {
+	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
+	twice := repeated(r.Topics, name)
+	for _, asked := range distinct(r.Topics, name) {
 		err := c.catalog.change(ctx, func(all topics) error {
+			if twice[asked.Topic] {
+				return errNamedTwice
+			}
 			t, err := all.named(asked.Topic)
 			if err != nil {
 				return err

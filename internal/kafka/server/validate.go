@@ -19,32 +19,24 @@ const (
 	zstdProduceVersion = 7
 )
 
-// validate returns a client's records as a batch that the engine can trust, or why they are refused.
-func (s *Server) validate(data []byte, version int16, table *settings.Settings, now time.Time) (batch.Batch, error) {
+// validate calls commit with a client's records as a batch that the engine can trust, or returns why
+// they are refused.
+func (s *Server) validate(data []byte, version int16, table *settings.Settings, now time.Time, commit func(batch.Batch) error) error {
 	b, err := checkFrame(data, table)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := checkHeader(b, version); err != nil {
-		return nil, err
+		return err
 	}
 	rules := recordRules{table, now.UnixMilli()}
-	if b.Codec() == batch.None {
-		return b, rules.checkAll(b, b[batch.HeaderSize:])
+	if b.Codec() != batch.None {
+		return s.inflater.with(b, func(payload []byte) error { return rules.checkAll(b, payload) }, func() error { return commit(b) })
 	}
-	return b, s.inflaters.with(func(scratch *[]byte) error {
-		payload, err := b.PayloadWithin((*scratch)[:0], maxInflatedSize)
-		if errors.Is(err, batch.ErrPayloadLimit) {
-			return refuse(kerr.MessageTooLarge, "the batch decompresses to more than %d bytes; send smaller batches", maxInflatedSize)
-		} else if err != nil {
-			return refuse(kerr.InvalidRecord, "%v", err)
-		}
-		// An empty payload is a part of the request, which is not ours to keep.
-		if len(b) > batch.HeaderSize && cap(payload) <= keptScratch {
-			*scratch = payload
-		}
-		return rules.checkAll(b, payload)
-	})
+	if err := rules.checkAll(b, b[batch.HeaderSize:]); err != nil {
+		return err
+	}
+	return commit(b)
 }
 
 func checkFrame(data []byte, table *settings.Settings) (batch.Batch, error) {
