@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -27,6 +29,9 @@ type Feed struct {
 
 // States is the replica's state machine, which shows what its readers see.
 func (f *Feed) States() *state.Machine { return f.w.states }
+
+// Logger is the table's logger.
+func (f *Feed) Logger() hclog.Logger { return f.w.opts.Logger }
 
 // Meta returns the log's metadata, which is ahead of the state's while the replica is incomplete.
 func (f *Feed) Meta() (*logmeta.Meta, error) {

@@ -21,58 +21,58 @@ const (
 
 var recordReaders = sync.Pool{New: func() any { return new(batch.Records) }}
 
-// Admit implements table.Remote. It claims only for a write that can succeed, and that writes something.
-func (r *Replica) Admit(ctx context.Context, w *commit.Write) error {
-	if err := r.cluster.writable(); err != nil {
+// Admit implements commit.Sink. It claims only for a write that can succeed, and that writes something.
+func (w *writer) Admit(ctx context.Context, write *commit.Write) error {
+	if err := w.cluster.writable(); err != nil {
 		return err
 	}
-	w.Weight, w.Admitted = 0, time.Now()
-	if w.Batch == nil {
+	write.Weight, write.Admitted = 0, time.Now()
+	if write.Batch == nil {
 		return nil
 	}
-	s := r.settings()
-	if err := s.BatchLimit().Check(w.Batch.Size()); err != nil {
+	s := w.settings()
+	if err := s.BatchLimit().Check(write.Batch.Size()); err != nil {
 		return err
 	}
 	it := recordReaders.Get().(*batch.Records)
 	defer recordReaders.Put(it)
-	for it.Reset(w.Batch); it.Next(); {
-		if err := r.checkRecord(&it.Record, s); err != nil {
+	for it.Reset(write.Batch); it.Next(); {
+		if err := w.checkRecord(&it.Record, s); err != nil {
 			return err
 		}
-		w.Weight += int64(len(it.Raw)) + recordGrowth
+		write.Weight += int64(len(it.Raw)) + recordGrowth
 	}
 	if err := it.Err(); err != nil {
 		return err
 	}
-	if !r.currentRights().claimed {
-		return r.claim(ctx, false)
+	if claimed, _ := w.ownership.status(); !claimed {
+		return w.claim(ctx, false)
 	}
-	return r.checkFence()
+	return w.checkFence()
 }
 
-func (r *Replica) checkRecord(record *batch.Record, s *settings.Settings) error {
+func (w *writer) checkRecord(record *batch.Record, s *settings.Settings) error {
 	switch {
 	case record.Erases():
 		return fmt.Errorf("%w: Kafka cannot erase the past of key %.200q in table %s; delete it, and set MaxCompactionLag",
-			errors.ErrUnsupported, record.Key, r.link.key)
+			errors.ErrUnsupported, record.Key, w.key)
 	case record.Time < 0:
 		return fmt.Errorf("%w: key %.200q is dated %s, and Kafka takes no time before 1970; keep that time in the value",
 			errors.ErrUnsupported, record.Key, time.UnixMilli(record.Time).UTC().Format(time.RFC3339))
 	case batch.Reserved(record.Key) && record.Value != nil && expires(s):
 		return fmt.Errorf("%w: table %s has a retention, and Kafka would expire a cursor in it; keep cursors in a table without one",
-			errors.ErrUnsupported, r.link.key)
+			errors.ErrUnsupported, w.key)
 	}
 	return nil
 }
 
-// Fit implements table.Remote. It leaves room for records that compression makes larger.
-func (r *Replica) Fit(group []*commit.Write) int {
-	r.writer.queuedAt = group[0].Admitted
-	s := r.settings()
+// Fit implements commit.Sink. It leaves room for records that compression makes larger.
+func (w *writer) Fit(group []*commit.Write) int {
+	w.queuedAt = group[0].Admitted
+	s := w.settings()
 	room := min(s.BatchLimit().Bytes*3/4-2*batch.HeaderSize, maxMergedBytes)
-	for i, w := range group {
-		room -= w.Weight
+	for i, write := range group {
+		room -= write.Weight
 		if room < 0 {
 			return max(i, 1)
 		}

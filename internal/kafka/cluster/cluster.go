@@ -55,20 +55,24 @@ func (o *Options) complete() error {
 	return nil
 }
 
-// Cluster implements manager.Cluster.
+// Cluster is a store's side of a Kafka cluster. It implements manager.Cluster: it lists, creates and
+// deletes topics, and makes a Replica for each partition that is opened.
+//
+// Names are not trusted. The directory records the cluster's id and each replica its topic's id, and
+// every answer about a topic is checked against them, so a replica never mixes two histories.
 type Cluster struct {
 	opts Options
 	dir  string
-	id   string // set by Identify, before any table opens
-	// patience is how long a step may take: a little under Timeout, so that its error is in time.
-	patience time.Duration
+	id   string // Identify sets it, before any table opens.
+	// stepTimeout is how long a step may take: a little under Timeout, so that its error is in time.
+	stepTimeout time.Duration
 
 	life    context.Context
 	cancel  context.CancelFunc
 	client  *kgo.Client
 	closing sync.Once
 
-	unreachedAt atomic.Pointer[time.Time] // when an opening last went on without the cluster
+	unreachedAt atomic.Pointer[time.Time] // It is when an opening last went on without the cluster.
 }
 
 // Open opens a store whose replicas are in dir. ctx bounds only the opening.
@@ -76,7 +80,7 @@ func Open(ctx context.Context, dir string, opts Options) (*manager.Manager, erro
 	if err := errors.Join(opts.complete(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	c := &Cluster{opts: opts, dir: dir, patience: opts.Timeout - opts.Timeout/16}
+	c := &Cluster{opts: opts, dir: dir, stepTimeout: opts.Timeout - opts.Timeout/16}
 	var err error
 	c.client, err = c.newClient()
 	if err != nil {
@@ -87,7 +91,8 @@ func Open(ctx context.Context, dir string, opts Options) (*manager.Manager, erro
 	limits.ReadOnly = false // That is about the topics: their replicas are always written.
 	stop := context.AfterFunc(ctx, c.cancel)
 	m, err := manager.Open(dir, manager.Options{StoreOptions: limits, Cluster: c})
-	if !stop() {
+	inTime := stop()
+	if !inTime {
 		if err == nil {
 			_ = m.Close() // No table was opened.
 		}
@@ -106,7 +111,7 @@ func (c *Cluster) newClient() (*kgo.Client, error) {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(int16(kmsg.AddPartitionsToTxn), lastForClients)
 	client, err := kgo.NewClient(slices.Concat(
-		[]kgo.Opt{kgo.ClientID("foldlog"), kgo.DisableClientMetrics(), kgo.DialTimeout(min(c.patience/2, 10*time.Second))},
+		[]kgo.Opt{kgo.ClientID("foldlog"), kgo.DisableClientMetrics(), kgo.DialTimeout(min(c.stepTimeout/2, 10*time.Second))},
 		c.opts.Client,
 		[]kgo.Opt{
 			kgo.SeedBrokers(c.opts.Brokers...), kgo.MaxVersions(versions),
@@ -122,29 +127,31 @@ func (c *Cluster) newClient() (*kgo.Client, error) {
 func (c *Cluster) Identify(known string) (string, error) {
 	c.id = known
 	attempt := func(ctx context.Context) error {
-		view, err := c.look(ctx, c.client, []string{})
+		v, err := c.metadata(ctx, c.client, []string{})
 		if err == nil {
-			c.id = view.clusterID
+			c.id = v.clusterID
 		}
 		return err
 	}
-	var err error
 	if known == "" {
-		err = c.persist(c.life, attempt)
-	} else if err = c.probe(attempt); errors.Is(err, errTimeout) {
+		err := c.retry(c.life, attempt)
+		return c.id, err
+	}
+	err := c.probe(attempt)
+	if errors.Is(err, errTimeout) {
 		return known, nil
 	}
 	return c.id, err
 }
 
-// probe is persist for an opening that can do without the cluster, and so does not wait long for it.
+// probe is retry for an opening that can do without the cluster, and so does not wait long for it.
 func (c *Cluster) probe(attempt func(context.Context) error) error {
 	const first, again, memory = 3 * time.Second, 500 * time.Millisecond, 10 * time.Second
-	patience := first
+	timeout := first
 	if at := c.unreachedAt.Load(); at != nil && time.Since(*at) < memory {
-		patience = again
+		timeout = again
 	}
-	err := c.persistFor(c.life, min(patience, c.patience), attempt)
+	err := c.retryFor(c.life, min(timeout, c.stepTimeout), attempt)
 	if now := time.Now(); errors.Is(err, errTimeout) {
 		c.unreachedAt.Store(&now)
 	}

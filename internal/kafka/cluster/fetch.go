@@ -24,25 +24,27 @@ const (
 // unclean election has cut the log below it.
 var errDiverged = errors.New("the partition does not continue the replica")
 
-// A place is a replica's end, and the leader epoch of the offset before it.
-type place struct {
+// A position is a replica's end, and the leader epoch of the offset before it.
+type position struct {
 	offset int64
 	epoch  int32
 }
 
-// A chunk is what one fetch brought.
+// A chunk is what one fetch brought, decoded for the replica. Markers and aborted batches are left out,
+// and the rest lose their producer's stamp, so that the local log reads like any other table's. A hole
+// is an offset at which the broker has no batch or record at all, as its cleaner has been there.
 type chunk struct {
-	from, to place
+	from, to position
 	askedAt  time.Time
-	// The partition's start, the start of its first open transaction, and its high watermark.
+	// These are the partition's start, the start of its first open transaction, and its high watermark.
 	start, stable, high int64
 
-	entries      []partition.Entry // the committed records, as plain batches
+	entries      []partition.Entry // These are the committed records, as plain batches.
 	epochs       []epochChange
 	transactions []transaction
 
-	missing int64 // offsets that the broker's cleaner has removed
-	holeEnd int64 // is above them all
+	missing int64 // It counts the offsets that are holes.
+	holeEnd int64 // It is above them all.
 }
 
 // An epochChange is a leader epoch that began somewhere from after to first, which differ at a hole.
@@ -53,13 +55,14 @@ type epochChange struct {
 
 // A transaction is what became of one batch of a transactional producer.
 type transaction struct {
-	stamp     batch.Producer
-	end       int64
-	committed bool
+	stamp   batch.Producer
+	end     int64
+	outcome outcome
 }
 
-// fetch returns the decided batches from a place on, with wait after a little while if there are none.
-func (l *link) fetch(ctx context.Context, from place, wait bool) (c *chunk, err error) {
+// fetch returns the batches from a position up to the first open transaction. If there are none and
+// wait is set, the broker holds its answer back for a moment, in case some come.
+func (l *leaderClient) fetch(ctx context.Context, from position, wait bool) (c *chunk, err error) {
 	err = l.toLeader(ctx, func(leader *route) error {
 		asked := kmsg.NewFetchRequestTopicPartition()
 		asked.Partition, asked.CurrentLeaderEpoch, asked.PartitionMaxBytes = int32(l.key.Partition), leader.epoch, fetchBytes
@@ -113,7 +116,8 @@ func (c *chunk) decode(p *kmsg.FetchResponseTopicPartition) error {
 	return nil
 }
 
-func (c *chunk) add(b batch.Batch, aborted bool) (err error) {
+// add takes the next batch. rolledBack says that it belongs to an aborted transaction.
+func (c *chunk) add(b batch.Batch, rolledBack bool) (err error) {
 	from := c.to.offset
 	if b.NextOffset() <= from {
 		return nil
@@ -129,11 +133,12 @@ func (c *chunk) add(b batch.Batch, aborted bool) (err error) {
 	if b.Control() {
 		return nil
 	}
-	if b.Transactional() && (aborted || b.Count() > 0) {
-		c.transactions = append(c.transactions, transaction{b.Producer(), b.NextOffset(), !aborted})
-	}
-	if aborted {
+	if rolledBack {
+		c.transactions = append(c.transactions, transaction{b.Producer(), b.NextOffset(), aborted})
 		return nil
+	}
+	if b.Transactional() && b.Count() > 0 {
+		c.transactions = append(c.transactions, transaction{b.Producer(), b.NextOffset(), committed})
 	}
 	if removed := b.NextOffset() - b.BaseOffset() - int64(b.Count()); removed > 0 {
 		c.missing, c.holeEnd = c.missing+removed, b.NextOffset()

@@ -51,11 +51,11 @@ func storedOffsets(t *testing.T, c *chunk) (offsets []int64) {
 }
 
 func TestChunkCountsHolesAndEpochs(t *testing.T) {
-	c := &chunk{to: place{1, 0}}
+	c := &chunk{to: position{1, 0}}
 	cut := brokerBatch(t, 3, 11)
 	require.NoError(t, c.decode(answer(brokerBatch(t, 0, 0, 1), brokerBatch(t, 3, 5), brokerBatch(t, 3, 6, 9), brokerBatch(t, 3, 10), cut[:len(cut)-1])))
 	assert.Equal(t, []int64{1, 5, 6, 9, 10}, storedOffsets(t, c))
-	assert.Equal(t, place{11, 3}, c.to)
+	assert.Equal(t, position{11, 3}, c.to)
 	assert.Equal(t, []epochChange{{epoch: 3, after: 2, first: 5}}, c.epochs)
 	assert.EqualValues(t, 3+2, c.missing)
 	assert.EqualValues(t, 10, c.holeEnd)
@@ -116,7 +116,7 @@ func TestChunkOfARealConfigTopicHasEveryRecord(t *testing.T) {
 			records += int(b.Count())
 		}
 	}
-	c := &chunk{to: place{0, noEpoch}}
+	c := &chunk{to: position{0, noEpoch}}
 	require.NoError(t, c.decode(answer(log)))
 	require.NotZero(t, records)
 	assert.Len(t, storedOffsets(t, c), records)

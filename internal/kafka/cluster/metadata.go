@@ -11,14 +11,14 @@ import (
 	"github.com/foldlog/foldlog/internal/base/errs"
 )
 
-// A view is what one broker knows of the cluster.
-type view struct {
+// metadata is what one broker knows of the cluster.
+type metadata struct {
 	*kmsg.MetadataResponse
 	clusterID string
 }
 
-// look asks about the named topics, or with nil about all. It creates none.
-func (c *Cluster) look(ctx context.Context, to kmsg.Requestor, topics []string) (view, error) {
+// metadata asks about the named topics, or with nil about all. It creates none.
+func (c *Cluster) metadata(ctx context.Context, to kmsg.Requestor, topics []string) (metadata, error) {
 	req := kmsg.NewPtrMetadataRequest()
 	req.AllowAutoTopicCreation = false
 	if topics != nil {
@@ -29,22 +29,22 @@ func (c *Cluster) look(ctx context.Context, to kmsg.Requestor, topics []string) 
 	}
 	resp, err := req.RequestWith(ctx, to)
 	if err != nil {
-		return view{}, err
+		return metadata{}, err
 	}
 	const firstWithTopicIDs = 10
 	switch {
 	case resp.Version < firstWithTopicIDs || resp.ClusterID == nil || *resp.ClusterID == "":
-		return view{}, fmt.Errorf("%w: %s has no topic ids; use Kafka 3.1 or later", errors.ErrUnsupported, c)
+		return metadata{}, fmt.Errorf("%w: %s has no topic ids; use Kafka 3.1 or later", errors.ErrUnsupported, c)
 	case c.id != "" && c.id != *resp.ClusterID:
-		return view{}, fmt.Errorf("%w: %s is a replica of another cluster (%s) than %s (%s); check the addresses, or use an empty directory",
+		return metadata{}, fmt.Errorf("%w: %s is a replica of another cluster (%s) than %s (%s); check the addresses, or use an empty directory",
 			errs.ErrInvalid, c.dir, c.id, c, *resp.ClusterID)
 	}
-	return view{resp, *resp.ClusterID}, nil
+	return metadata{resp, *resp.ClusterID}, nil
 }
 
-// topic returns the topic that the view was asked about, or nil if there is none. held, unless it
+// topic returns the topic that v was asked about, or nil if there is none. held, unless it
 // is zero, is the id that it must have.
-func (c *Cluster) topic(v view, name string, held [16]byte) (*kmsg.MetadataResponseTopic, error) {
+func (c *Cluster) topic(v metadata, name string, held [16]byte) (*kmsg.MetadataResponseTopic, error) {
 	t, err := sole(v.Topics)
 	if err != nil || t.ErrorCode == kerr.UnknownTopicOrPartition.Code {
 		return nil, err
@@ -53,28 +53,28 @@ func (c *Cluster) topic(v view, name string, held [16]byte) (*kmsg.MetadataRespo
 	case t.ErrorCode != 0:
 		return nil, fmt.Errorf("topic %s: %w", name, kerr.ErrorForCode(t.ErrorCode))
 	case held != [16]byte{} && held != t.TopicID:
-		return nil, hearsay{fmt.Errorf("%w: topic %s was deleted and made again, and %s is a replica of the old one; "+
+		return nil, unconfirmed{fmt.Errorf("%w: topic %s was deleted and made again, and %s is a replica of the old one; "+
 			"to follow the new one, use an empty directory", errs.ErrInvalid, name, c.dir)}
 	}
 	return t, nil
 }
 
 // heldTopic is topic for one that a replica follows, and that must therefore exist.
-func (c *Cluster) heldTopic(v view, name string, held [16]byte) (*kmsg.MetadataResponseTopic, error) {
+func (c *Cluster) heldTopic(v metadata, name string, held [16]byte) (*kmsg.MetadataResponseTopic, error) {
 	t, err := c.topic(v, name, held)
 	if t == nil && err == nil {
-		err = hearsay{fmt.Errorf("%w: topic %s was deleted from %s, and %s keeps its replica; drop the table to remove that too",
+		err = unconfirmed{fmt.Errorf("%w: topic %s was deleted from %s, and %s keeps its replica; drop the table to remove that too",
 			errs.ErrNotFound, name, c, c.dir)}
 	}
 	return t, err
 }
 
-// settle waits a little until every broker that answers agrees on whether a topic exists, so that
+// awaitAgreement waits a little until every broker that answers agrees on whether a topic exists, so that
 // the next call does not depend on which of them it asks.
-func (c *Cluster) settle(v view, name string, exists bool) {
-	_ = c.persistFor(c.life, c.patience/8, func(ctx context.Context) error { // Waiting in vain is no failure.
+func (c *Cluster) awaitAgreement(v metadata, name string, exists bool) {
+	_ = c.retryFor(c.life, c.stepTimeout/8, func(ctx context.Context) error { // Waiting in vain is no failure.
 		for _, b := range v.Brokers {
-			theirs, err := c.look(ctx, c.client.Broker(int(b.NodeID)), []string{name})
+			theirs, err := c.metadata(ctx, c.client.Broker(int(b.NodeID)), []string{name})
 			if err != nil {
 				continue
 			}

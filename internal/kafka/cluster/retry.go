@@ -30,15 +30,15 @@ var (
 	errTimeout = errors.New("timed out")
 )
 
-// A hearsay is what one broker says of a topic. That broker may be behind the others, so it is
-// tried again, and stands once it has outlasted the caller's patience.
-type hearsay struct{ error }
+// unconfirmed is one broker's word that a topic is gone or replaced. That broker may be behind the
+// others, so the request is tried again, and the error stands only if it lasts until the timeout.
+type unconfirmed struct{ error }
 
-func (h hearsay) Unwrap() error { return h.error }
+func (u unconfirmed) Unwrap() error { return u.error }
 
-// passing reports whether trying again may help. What is not known to last is taken for the network.
-func passing(err error) bool {
-	if _, ok := errors.AsType[hearsay](err); ok {
+// retriable reports whether trying again may help. What is not known to last is taken for the network.
+func retriable(err error) bool {
+	if _, ok := errors.AsType[unconfirmed](err); ok {
 		return true
 	}
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
@@ -53,13 +53,13 @@ func isAny(err error, targets ...error) bool {
 	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
-// persist runs attempt until it succeeds, fails for good, or has had its time.
-func (c *Cluster) persist(ctx context.Context, attempt func(context.Context) error) error {
-	return c.persistFor(ctx, c.patience, attempt)
+// retry runs attempt until it succeeds, fails for good, or has had its time.
+func (c *Cluster) retry(ctx context.Context, attempt func(context.Context) error) error {
+	return c.retryFor(ctx, c.stepTimeout, attempt)
 }
 
-func (c *Cluster) persistFor(ctx context.Context, patience time.Duration, attempt func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, patience)
+func (c *Cluster) retryFor(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	cause := errors.New("no broker answered")
 	for pause := firstPause; limited.Err() == nil; pause = min(2*pause, longPause) {
@@ -69,7 +69,7 @@ func (c *Cluster) persistFor(ctx context.Context, patience time.Duration, attemp
 			return nil
 		case limited.Err() != nil:
 			continue
-		case !passing(err):
+		case !retriable(err):
 			return c.explain(err)
 		case errors.Is(err, kerr.ConcurrentTransactions):
 			pause = min(pause, busyPause)
@@ -84,7 +84,7 @@ func (c *Cluster) persistFor(ctx context.Context, patience time.Duration, attemp
 }
 
 func (c *Cluster) timedOut(cause error) error {
-	if said, ok := errors.AsType[hearsay](cause); ok {
+	if said, ok := errors.AsType[unconfirmed](cause); ok {
 		return said.error
 	}
 	return fmt.Errorf("%w waiting for %s: %w; check the addresses, the brokers and the TLS and SASL settings", errTimeout, c, cause)
@@ -121,16 +121,16 @@ func refusal(code int16, message *string) error {
 	if err == nil || message == nil || *message == "" {
 		return err
 	}
-	return worded{err, fmt.Sprintf("%.400s (%s)", *message, kerr.TypedErrorForCode(code).Message)}
+	return brokerError{err, fmt.Sprintf("%.400s (%s)", *message, kerr.TypedErrorForCode(code).Message)}
 }
 
-type worded struct {
+type brokerError struct {
 	code  error
 	words string
 }
 
-func (w worded) Error() string { return w.words }
-func (w worded) Unwrap() error { return w.code }
+func (e brokerError) Error() string { return e.words }
+func (e brokerError) Unwrap() error { return e.code }
 
 // sole returns the one element of a response's list, for a request that asked about one thing.
 func sole[T any](list []T) (*T, error) {

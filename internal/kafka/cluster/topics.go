@@ -18,9 +18,9 @@ import (
 
 // Topics implements manager.Cluster. It leaves out Kafka's own.
 func (c *Cluster) Topics() (keys []manifest.Key, err error) {
-	var v view
-	err = c.persist(c.life, func(ctx context.Context) (err error) {
-		v, err = c.look(ctx, c.client, nil)
+	var v metadata
+	err = c.retry(c.life, func(ctx context.Context) (err error) {
+		v, err = c.metadata(ctx, c.client, nil)
 		return err
 	})
 	if err != nil {
@@ -38,9 +38,9 @@ func (c *Cluster) Topics() (keys []manifest.Key, err error) {
 }
 
 // find returns a topic, or nil if there is none. held, unless it is zero, is the id that it must have.
-func (c *Cluster) find(name string, held [16]byte) (v view, t *kmsg.MetadataResponseTopic, err error) {
-	err = c.persist(c.life, func(ctx context.Context) (err error) {
-		v, err = c.look(ctx, c.client, []string{name})
+func (c *Cluster) find(name string, held [16]byte) (v metadata, t *kmsg.MetadataResponseTopic, err error) {
+	err = c.retry(c.life, func(ctx context.Context) (err error) {
+		v, err = c.metadata(ctx, c.client, []string{name})
 		if err == nil {
 			t, err = c.topic(v, name, held)
 		}
@@ -100,9 +100,9 @@ func (c *Cluster) errNoTopic(name string) error {
 
 // create returns the new topic, or the one that another process has made meanwhile.
 func (c *Cluster) create(name string, s settings.Settings) (t *kmsg.MetadataResponseTopic, err error) {
-	var v view
-	err = c.persist(c.life, func(ctx context.Context) (err error) {
-		v, err = c.look(ctx, c.client, []string{name})
+	var v metadata
+	err = c.retry(c.life, func(ctx context.Context) (err error) {
+		v, err = c.metadata(ctx, c.client, []string{name})
 		if err != nil {
 			return err
 		}
@@ -116,12 +116,12 @@ func (c *Cluster) create(name string, s settings.Settings) (t *kmsg.MetadataResp
 		return fmt.Errorf("the new topic %s has yet to appear", name)
 	})
 	if err == nil {
-		c.settle(v, name, true)
+		c.awaitAgreement(v, name, true)
 	}
 	return t, err
 }
 
-func (c *Cluster) requestTopic(ctx context.Context, v view, name string, s settings.Settings) error {
+func (c *Cluster) requestTopic(ctx context.Context, v metadata, name string, s settings.Settings) error {
 	const safeCopies = 3
 	topic := kmsg.NewCreateTopicsRequestTopic()
 	topic.Topic, topic.NumPartitions = name, int32(c.opts.Partitions)
@@ -162,8 +162,8 @@ func (c *Cluster) Drop(name string, held logmeta.Replica) error {
 	}
 	req := kmsg.NewPtrDeleteTopicsRequest()
 	req.Topics = []kmsg.DeleteTopicsRequestTopic{{TopicID: t.TopicID}}
-	err = c.persist(c.life, func(ctx context.Context) (err error) {
-		v, err = c.look(ctx, c.client, []string{})
+	err = c.retry(c.life, func(ctx context.Context) (err error) {
+		v, err = c.metadata(ctx, c.client, []string{})
 		if err != nil {
 			return err
 		}
@@ -178,7 +178,7 @@ func (c *Cluster) Drop(name string, held logmeta.Replica) error {
 		return refusal(answer.ErrorCode, answer.ErrorMessage)
 	})
 	if err == nil {
-		c.settle(v, name, false)
+		c.awaitAgreement(v, name, false)
 	}
 	return err
 }

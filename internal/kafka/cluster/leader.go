@@ -29,49 +29,93 @@ func lineageID(topic [16]byte, key manifest.Key, leaderEpoch int32) uint64 {
 	return logmeta.ReplicaEpoch(uint32(xxhash.Sum64(binary.BigEndian.AppendUint32(topic[:], uint32(key.Partition)))), leaderEpoch)
 }
 
-// A link sends single attempts at requests to the leader of one partition. It has connections of
+// leaderClient sends single attempts at requests to the leader of one partition. It has connections of
 // its own, because a broker answers those of one connection in turn, and a fetch waits.
-type link struct {
+type leaderClient struct {
 	cluster *Cluster
-	client  *kgo.Client
 	key     manifest.Key
+	client  *kgo.Client
 	topicID [16]byte
-
-	mu    sync.Mutex // never held across a request
-	route *route     // nil after a failure
-	// leastEpoch is the highest leader epoch seen. A leader of an earlier one has been deposed
-	// without knowing it, and its log would look like a truncation.
-	leastEpoch int32
+	routes  routeCache
 }
 
 // A route is a partition's leader, as last heard.
 type route struct {
 	*kgo.Broker
 	epoch      int32
-	partitions int // of the topic
+	partitions int // It is how many the topic has.
+}
+
+// routeCache remembers the leader between requests.
+type routeCache struct {
+	mu    sync.Mutex // It is never held across a request.
+	route *route     // It is nil after a failure.
+	// leastEpoch is the highest leader epoch seen. A leader of an earlier one has been deposed
+	// without knowing it, and its log would look like a truncation.
+	leastEpoch int32
+}
+
+func (c *routeCache) get() *route {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.route
+}
+
+func (c *routeCache) forget() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.route = nil
+}
+
+// offer stores r and returns true, unless its leader has been deposed.
+func (c *routeCache) offer(r *route) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.epoch < c.leastEpoch {
+		return false
+	}
+	c.route, c.leastEpoch = r, r.epoch
+	return true
+}
+
+// connect comes before any request. lastEpoch is the leader epoch of the replica's last record.
+func (l *leaderClient) connect(topicID [16]byte, lastEpoch int32) (err error) {
+	l.topicID, l.routes = topicID, routeCache{leastEpoch: lastEpoch}
+	l.client, err = l.cluster.newClient()
+	return err
+}
+
+func (l *leaderClient) close() {
+	if l.client != nil {
+		l.client.Close()
+	}
 }
 
 // toLeader runs one request. After a failure, the next one looks for the leader anew.
-func (l *link) toLeader(ctx context.Context, request func(*route) error) (err error) {
-	l.mu.Lock()
-	r := l.route
-	l.mu.Unlock()
+func (l *leaderClient) toLeader(ctx context.Context, request func(*route) error) (err error) {
+	r := l.routes.get()
 	if r == nil {
 		r, err = l.locate(ctx)
 		if err != nil {
 			return err
 		}
 	}
-	if err = request(r); err != nil {
-		l.mu.Lock()
-		l.route = nil
-		l.mu.Unlock()
+	err = request(r)
+	if err != nil {
+		l.routes.forget()
 	}
 	return err
 }
 
-func (l *link) locate(ctx context.Context) (*route, error) {
-	v, err := l.cluster.look(ctx, l.client, []string{l.key.Name})
+// checkTopic fails unless the topic's name still belongs to the one that the replica copies.
+func (l *leaderClient) checkTopic(ctx context.Context) error {
+	_, err := l.locate(ctx)
+	return err
+}
+
+// locate asks the cluster who leads the partition.
+func (l *leaderClient) locate(ctx context.Context) (*route, error) {
+	v, err := l.cluster.metadata(ctx, l.client, []string{l.key.Name})
 	if err != nil {
 		return nil, err
 	}
@@ -79,30 +123,32 @@ func (l *link) locate(ctx context.Context) (*route, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	for _, p := range t.Partitions {
-		if int(p.Partition) == l.key.Partition && p.Leader >= 0 && p.LeaderEpoch >= l.leastEpoch {
-			l.route, l.leastEpoch = &route{l.client.Broker(int(p.Leader)), p.LeaderEpoch, len(t.Partitions)}, p.LeaderEpoch
-			return l.route, nil
+		if int(p.Partition) != l.key.Partition || p.Leader < 0 {
+			continue
+		}
+		r := &route{l.client.Broker(int(p.Leader)), p.LeaderEpoch, len(t.Partitions)}
+		current := l.routes.offer(r)
+		if current {
+			return r, nil
 		}
 	}
 	return nil, fmt.Errorf("partition %s: %w", l.key, kerr.LeaderNotAvailable)
 }
 
 // start returns the first offset that the partition has.
-func (l *link) start(ctx context.Context) (int64, error) {
+func (l *leaderClient) start(ctx context.Context) (int64, error) {
 	const earliest = -2
 	return l.listOffset(ctx, earliest, readUncommitted)
 }
 
 // end returns the high watermark, or under readCommitted the start of the first open transaction.
-func (l *link) end(ctx context.Context, isolation int8) (int64, error) {
+func (l *leaderClient) end(ctx context.Context, isolation int8) (int64, error) {
 	const latest = -1
 	return l.listOffset(ctx, latest, isolation)
 }
 
-func (l *link) listOffset(ctx context.Context, which int64, isolation int8) (offset int64, err error) {
+func (l *leaderClient) listOffset(ctx context.Context, which int64, isolation int8) (offset int64, err error) {
 	err = l.toLeader(ctx, func(leader *route) error {
 		req := kmsg.NewPtrListOffsetsRequest()
 		req.IsolationLevel = isolation
@@ -124,7 +170,7 @@ func (l *link) listOffset(ctx context.Context, which int64, isolation int8) (off
 }
 
 // epochEnd returns the last leader epoch that is at most epoch, and the offset at which it ended.
-func (l *link) epochEnd(ctx context.Context, epoch int32) (found int32, end int64, err error) {
+func (l *leaderClient) epochEnd(ctx context.Context, epoch int32) (found int32, end int64, err error) {
 	err = l.toLeader(ctx, func(leader *route) error {
 		req := kmsg.NewPtrOffsetForLeaderEpochRequest()
 		req.ReplicaID = -1
