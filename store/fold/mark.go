@@ -34,7 +34,10 @@ func readMark(snapshots *store.Table) (trimMark, error) {
 		return trimMark{}, fmt.Errorf("reading how far the events were trimmed: %w", err)
 	}
 	mark := trimMark{offset: stored.Offset}
-	if err != nil || strictpack.Unmarshal(stored.Value, &mark) != nil {
+	if err == nil {
+		err = strictpack.Unmarshal(stored.Value, &mark)
+	}
+	if err != nil {
 		return trimMark{offset: stored.Offset}, nil
 	}
 	return mark, nil
@@ -90,7 +93,8 @@ func (a *Aggregate[S]) advanceMark(ctx context.Context, log extent) error {
 			}
 			continue
 		}
-		if err := a.writeMark(ctx, log, old.offset); !errors.Is(err, store.ErrConflict) {
+		err = a.writeMark(ctx, log, old.offset)
+		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 	}

@@ -80,7 +80,8 @@ func (a *Aggregate[S]) read(ctx context.Context, key string, until int64) (*repl
 func (a *Aggregate[S]) readOnce(ctx context.Context, key string, trimmed bool, until int64) (r *replay[S], err error) {
 	var mark trimMark
 	if trimmed { // The mark is read first, since it is written after the snapshots that it vouches for.
-		if mark, err = readMark(a.Snapshots); err != nil {
+		mark, err = readMark(a.Snapshots)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -90,11 +91,13 @@ func (a *Aggregate[S]) readOnce(ctx context.Context, key string, trimmed bool, u
 	}
 	from := origin{snap: stored.snap}
 	if trimmed && stored.offset == store.Absent {
-		if from.bornAfter, err = a.bornAfter(key, mark); err != nil {
+		from.bornAfter, err = a.bornAfter(key, mark)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if r, err = a.rebuild(ctx, key, from, until); err != nil {
+	r, err = a.rebuild(ctx, key, from, until)
+	if err != nil {
 		return nil, err
 	}
 	r.slot = stored
@@ -135,7 +138,8 @@ func (a *Aggregate[S]) foldAll(ctx context.Context, r *replay[S], until int64) e
 		if event.Offset > until {
 			break
 		}
-		if complete = complete || event.Deleted; !complete {
+		complete = complete || event.Deleted
+		if !complete {
 			continue
 		}
 		if err := r.add(event); err != nil {
@@ -157,7 +161,11 @@ func (a *Aggregate[S]) foldAll(ctx context.Context, r *replay[S], until int64) e
 // been erased since.
 func (a *Aggregate[S]) resume(ctx context.Context, r *replay[S], until int64) error {
 	snap := r.from.snap
-	if snap.Last > until || !snap.belongsTo(r.log) || !a.restore(snap, &r.state) {
+	if snap.Last > until || !snap.belongsTo(r.log) {
+		return errUnusable
+	}
+	restored := a.restore(snap, &r.state)
+	if !restored {
 		return errUnusable
 	}
 	r.base, r.last = snap, snap.Last

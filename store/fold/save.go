@@ -36,7 +36,7 @@ func (a *Aggregate[S]) tendSnapshot(ctx context.Context, r *replay[S]) {
 		return
 	}
 	unchecked := r.slot.snap != nil && !r.slot.snap.Checked && r.base == nil
-	if a.discardOutlived(ctx, r) != nil {
+	if err := a.discardOutlived(ctx, r); err != nil {
 		return // Saving over it would hide that it still has to be erased.
 	}
 	due := r.events >= cmp.Or(a.Every, defaultEvery) || unchecked && r.events > 0
@@ -167,7 +167,8 @@ type warning struct {
 
 func (a *Aggregate[S]) warnOnce(cause error) {
 	w := warning{weak.Make(a.Snapshots), reflect.TypeFor[S]()}
-	if _, again := warned.LoadOrStore(w, true); again {
+	_, again := warned.LoadOrStore(w, true)
+	if again {
 		return
 	}
 	runtime.AddCleanup(a.Snapshots, func(w warning) { warned.Delete(w) }, w)

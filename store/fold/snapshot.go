@@ -46,7 +46,8 @@ func readSlot(snapshots *store.Table, key string) (slot, error) {
 		return slot{}, fmt.Errorf("reading its snapshot: %w", err)
 	}
 	snap := new(snapshot)
-	if strictpack.Unmarshal(stored.Value, snap) != nil || snap.Last < 0 || snap.End <= snap.Last {
+	err = strictpack.Unmarshal(stored.Value, snap)
+	if err != nil || snap.Last < 0 || snap.End <= snap.Last {
 		snap = nil
 	}
 	return slot{snap: snap, offset: stored.Offset}, nil
@@ -64,10 +65,12 @@ func (a *Aggregate[S]) restore(snap *snapshot, state *S) bool {
 func (a *Aggregate[S]) encode(r *replay[S], log extent) (snap *snapshot, data []byte, err error) {
 	defer panicAsError(&err)
 	snap = &snapshot{Version: a.Version, Last: r.last, End: log.end, Epoch: log.lineage.At(log.end), Checked: true}
-	if snap.Shape, err = shapeOf(reflect.TypeFor[S]()); err != nil {
+	snap.Shape, err = shapeOf(reflect.TypeFor[S]())
+	if err != nil {
 		return nil, nil, err
 	}
-	if snap.State, err = strictpack.Marshal(&r.state); err != nil {
+	snap.State, err = strictpack.Marshal(&r.state)
+	if err != nil {
 		return nil, nil, err
 	}
 	decoded := new(S)
@@ -77,7 +80,8 @@ func (a *Aggregate[S]) encode(r *replay[S], log extent) (snap *snapshot, data []
 	if err := checkSame(&r.state, decoded); err != nil {
 		return nil, nil, err
 	}
-	if snap.Zones, err = zonesOf(&r.state); err != nil {
+	snap.Zones, err = zonesOf(&r.state)
+	if err != nil {
 		return nil, nil, err
 	}
 	data, err = strictpack.Marshal(snap)

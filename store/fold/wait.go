@@ -117,7 +117,8 @@ func (s *status) started() {
 func (s *status) stopped(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.running--; s.running == 0 {
+	s.running--
+	if s.running == 0 {
 		s.stopErr = err
 		s.wake()
 	}

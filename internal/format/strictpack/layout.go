@@ -86,7 +86,8 @@ func (l *layout) addFields(chain []reflect.Type) error {
 		inlined := false
 		if declared.Anonymous && !tag.HasOption("noinline") {
 			var err error
-			if inlined, err = l.inline(f, tag.HasOption("inline"), chain); err != nil {
+			inlined, err = l.inline(f, tag.HasOption("inline"), chain)
+			if err != nil {
 				return err
 			}
 		}

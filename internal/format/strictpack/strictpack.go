@@ -48,7 +48,8 @@ func CheckFraming(data []byte) error {
 
 // panicAsError is deferred around the library, which panics on some mismatches of data and type.
 func panicAsError(err *error) {
-	if cause := recover(); cause != nil {
+	cause := recover()
+	if cause != nil {
 		*err = fmt.Errorf("msgpack: %v", cause)
 	}
 }

@@ -65,7 +65,8 @@ func Check(ctx context.Context, source *Source, opts Options) (*Plan, error) {
 		p.encoding, err = detectEncoding(source.unpack(ctx, nil), opts.Encoding)
 	}
 	for err == nil {
-		if err = p.checkRows(ctx); err == nil {
+		err = p.checkRows(ctx)
+		if err == nil {
 			return p, nil
 		}
 		if errors.Is(err, errUndecided) && !p.times.surveyed {
@@ -96,7 +97,8 @@ func (p *Plan) checkRows(ctx context.Context) error {
 	for err == nil {
 		_, err = p.next(rows)
 		if _, bad := errors.AsType[*RowError](err); bad && p.opts.SkipBad {
-			if p.Skipped++; p.Skipped <= maxSkipsListed {
+			p.Skipped++
+			if p.Skipped <= maxSkipsListed {
 				p.remarks.notes = append(p.remarks.notes, "skipped "+err.Error())
 			}
 			err = nil
@@ -128,7 +130,8 @@ func (p *Plan) Each(ctx context.Context, fn func(store.Record) error) error {
 		if _, bad := errors.AsType[*RowError](err); bad {
 			skipped, err = skipped+1, nil
 		} else if err == nil {
-			if good++; good > p.Rows {
+			good++
+			if good > p.Rows {
 				break
 			}
 			if err := fn(record); err != nil {

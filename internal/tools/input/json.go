@@ -46,7 +46,8 @@ func (j *jsonRows) next() (*row, error) {
 		return &j.row, nil
 	}
 	j.row.value = j.compact
-	if j.rows++; j.rows <= sampleRows {
+	j.rows++
+	if j.rows <= sampleRows {
 		j.noteFields("", "", j.row.value)
 	}
 	for i, name := range j.wanted {

@@ -25,7 +25,8 @@ type jsonSplitter struct {
 // next returns a row that is valid until the next call. After a *RowError it can go on.
 func (s *jsonSplitter) next() ([]byte, error) {
 	s.skipBrokenRow()
-	if !s.skipToRow() {
+	found := s.skipToRow()
+	if !found {
 		if s.arrayLine > 0 && s.w.err == nil {
 			return nil, fmt.Errorf("the array that opens on line %d is never closed; if the file was cut short, get it again", s.arrayLine)
 		}
@@ -112,11 +113,13 @@ func (s *jsonSplitter) measure() (int, *RowError) {
 			if previous != ',' && previous != ':' && previous != '[' {
 				return 0, badRow(s.line, "broken JSON: a bracket or a comma is missing")
 			}
-			if depth++; depth > jsontext.MaxDepth {
+			depth++
+			if depth > jsontext.MaxDepth {
 				return 0, badRow(s.line, "it is nested more than %d levels deep", jsontext.MaxDepth)
 			}
 		case c == '}' || c == ']':
-			if depth--; depth <= 0 {
+			depth--
+			if depth <= 0 {
 				return i + 1, nil
 			}
 		}

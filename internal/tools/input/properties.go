@@ -60,7 +60,9 @@ func parseProperties(r io.Reader) ([]Property, error) {
 	text := string(decode(bytes.NewReader(data), enc).head(maxGrowth * len(data)))
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) + "\n"
 	var list []Property
-	if object := (map[string]string{}); json.Unmarshal([]byte(text), &object) == nil {
+	object := map[string]string{}
+	notJSON := json.Unmarshal([]byte(text), &object)
+	if notJSON == nil {
 		for _, name := range slices.Sorted(maps.Keys(object)) {
 			list = append(list, Property{Name: name, Value: object[name]})
 		}

@@ -45,7 +45,8 @@ func (p *Plan) open(ctx context.Context) (rowReader, error) {
 func looksLikeJSON(sample []byte, name string) bool {
 	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz"))
 	s := jsonSplitter{w: &window{buf: sample, ended: true, line: 1}}
-	if !s.skipToRow() {
+	found := s.skipToRow()
+	if !found {
 		return !bytes.ContainsRune(sample, '#') || bytes.ContainsRune(sample, '[')
 	}
 	if extension == ".json" || extension == ".jsonl" || extension == ".ndjson" {

@@ -49,7 +49,7 @@ func spool(ctx context.Context, name string, r io.ReadCloser) (*Source, error) {
 	}
 	// Where an open file can be unlinked, not even a kill leaves the copy behind.
 	s := &Source{name: name, data: file, release: func() error { return errors.Join(r.Close(), file.Close()) }}
-	if os.Remove(file.Name()) != nil {
+	if err := os.Remove(file.Name()); err != nil {
 		s.release = func() error { return errors.Join(r.Close(), file.Close(), os.Remove(file.Name())) }
 	}
 	// An endless line must not fill the disk, so the copying stops at a very long one. The passes

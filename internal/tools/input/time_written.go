@@ -54,7 +54,8 @@ func parseWritten(text string, yearLeads bool) (written, error) {
 	text = strings.Join(strings.Fields(strings.ToUpper(text)), " ")
 	if at := clockPattern.FindStringIndex(text); at != nil {
 		var err error
-		if w.clock, err = parseClock(clockPattern.FindStringSubmatch(text[at[0]:])); err != nil {
+		w.clock, err = parseClock(clockPattern.FindStringSubmatch(text[at[0]:]))
+		if err != nil {
 			return w, err
 		}
 		text = text[:at[0]] + " " + text[at[1]:]

@@ -45,7 +45,8 @@ func (w *window) fill() bool {
 			n, err = 0, errNotASCII
 		}
 		w.buf = w.buf[:len(w.buf)+n]
-		if w.ended = err != nil; w.ended && err != io.EOF {
+		w.ended = err != nil
+		if w.ended && err != io.EOF {
 			w.err = err
 		}
 		if n > 0 {
@@ -57,8 +58,11 @@ func (w *window) fill() bool {
 
 // at returns the unread byte at index i, which is at most one past the last index asked for.
 func (w *window) at(i int) (byte, bool) {
-	if w.start+i >= len(w.buf) && !w.fill() {
-		return 0, false
+	if w.start+i >= len(w.buf) {
+		more := w.fill()
+		if !more {
+			return 0, false
+		}
 	}
 	return w.buf[w.start+i], true
 }
