@@ -34,6 +34,12 @@ var shared = kafkatest.Shared{Options: kafkatest.Options{Nodes: 3, SASL: true, S
 	"broker.heartbeat.interval.ms=500", "broker.session.timeout.ms=4000",
 }}}
 
+// strict is a cluster with the older transaction protocol, on which the SASL user has no rights at first.
+var strict = kafkatest.Shared{Options: kafkatest.Options{
+	SASL: true, Features: []string{"transaction.version=1"},
+	Settings: []string{"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS"},
+}}
+
 // roleVariable makes the test binary play a process of a test, instead of running tests.
 const roleVariable = "FOLDLOG_TEST_ROLE"
 
@@ -51,6 +57,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	defer shared.Close()
+	defer strict.Close()
 	m.Run()
 }
 
@@ -59,6 +66,21 @@ func TestKafkaBehaviour(t *testing.T) {
 	running := goleak.IgnoreCurrent()
 	t.Cleanup(func() { goleak.VerifyNone(t, running) })
 	testBehaviour(t, func(t *testing.T, dir string) *store.Store { return openIn(t, dir, kafka.Options{}) })
+}
+
+func TestKafkaBehaviourUnderTheOlderTransactionProtocol(t *testing.T) {
+	opts := kafka.Options{Brokers: strict.Get(t).Brokers()}
+	testBehaviour(t, func(t *testing.T, dir string) *store.Store { return openIn(t, dir, opts) })
+	t.Run("a claim fences", func(t *testing.T) {
+		name := newName(t)
+		first, second := openTable(t, openIn(t, t.TempDir(), opts), name, nil), openTable(t, openIn(t, t.TempDir(), opts), name, nil)
+		put(t, first, "k", "1")
+		require.NoError(t, kafka.Claim(t.Context(), second))
+		_, err := first.Put(t.Context(), "k", []byte("lost"))
+		require.ErrorIs(t, err, kafka.ErrFenced)
+		put(t, second, "l", "2")
+		assert.Equal(t, []string{"k=1", "l=2"}, pairs(t, second.Scan("")))
+	})
 }
 
 // openIn opens a store on the shared cluster, unless opts names other brokers.

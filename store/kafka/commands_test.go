@@ -25,14 +25,14 @@ import (
 	"github.com/foldlog/foldlog/store/kafka"
 )
 
-// shell runs a script in dir, with the foldlog command and $BROKERS, and returns all its output.
+// shell runs a script in dir, with the foldlog command, and returns all its output.
 func shell(t *testing.T, dir, script string) (string, error) {
 	program, err := os.Executable()
 	require.NoError(t, err)
 	bin := t.TempDir()
 	require.NoError(t, os.Symlink(program, filepath.Join(bin, "foldlog")))
 	cmd := exec.CommandContext(testContext(t), "sh", "-ec", script)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"), "BROKERS="+shared.Get(t).Bootstrap())
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }
@@ -63,7 +63,7 @@ func TestKafkaMoveAsDocumented(t *testing.T) {
 	counts := fold.Projection{Name: "count", Source: events, Target: openTable(t, old, "counts", nil), Apply: countEvent}
 	require.NoError(t, counts.CatchUp(t.Context()))
 
-	output, err := shell(t, dir, string(script[1]))
+	output, err := shell(t, dir, "BROKERS="+shared.Get(t).Bootstrap()+"\n"+string(script[1]))
 	require.NoError(t, err, output)
 
 	moved := openIn(t, filepath.Join(dir, "replica"), kafka.Options{})
@@ -90,6 +90,28 @@ func TestKafkaMoveAsDocumented(t *testing.T) {
 	assert.Equal(t, want, pairs(t, rebuilt.Target.Scan("")))
 }
 
+// login writes client.properties for the SASL user.
+func login(t *testing.T, dir, password string) {
+	text := fmt.Sprintf("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.jaas.config="+
+		"org.apache.kafka.common.security.plain.PlainLoginModule required \\\n  username=%q password=%q;\n", kafkatest.User, password)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "client.properties"), []byte(text), 0o600))
+}
+
+func TestKafkaDeniedAccessIsNotAMissingTopic(t *testing.T) {
+	name, dir := newName(t), t.TempDir()
+	put(t, openTable(t, openIn(t, t.TempDir(), kafka.Options{Brokers: strict.Get(t).Brokers()}), name, nil), "k", "v")
+	login(t, dir, kafkatest.Password)
+	for _, args := range []string{
+		"get TABLE k", "scan TABLE", "stat TABLE", "export TABLE", "config TABLE", "config TABLE retention.ms=1h", "compact TABLE",
+		"drop TABLE --yes", "--take-over put TABLE k v", "--take-over delete TABLE k",
+	} {
+		output, err := shell(t, dir, "foldlog --command-config client.properties --brokers "+
+			strict.Get(t).SASLBrokers()[0]+" "+strings.ReplaceAll(args, "TABLE", name))
+		assert.EqualError(t, err, "exit status 1", args)
+		assert.Contains(t, output, "denies this user access", args)
+	}
+}
+
 func TestKafkaCommandsWorkOnACluster(t *testing.T) {
 	name, dir := newName(t), t.TempDir()
 	app := openIn(t, t.TempDir(), kafka.Options{Partitions: 3})
@@ -97,11 +119,6 @@ func TestKafkaCommandsWorkOnACluster(t *testing.T) {
 	owner, err := app.Partition(name, kafka.PartitionOf(key, 3), nil)
 	require.NoError(t, err)
 	put(t, owner, key, "new")
-	login := func(password string) {
-		text := fmt.Sprintf("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.jaas.config="+
-			"org.apache.kafka.common.security.plain.PlainLoginModule required \\\n  username=%q password=%q;\n", kafkatest.User, password)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, "client.properties"), []byte(text), 0o600))
-	}
 	foldlog := func(status int, args string) string {
 		t.Helper()
 		output, err := shell(t, dir, "foldlog --command-config client.properties --brokers "+
@@ -113,9 +130,9 @@ func TestKafkaCommandsWorkOnACluster(t *testing.T) {
 		}
 		return output
 	}
-	login("wrong")
+	login(t, dir, "wrong")
 	assert.Contains(t, foldlog(1, "get TABLE "+key), "refused the login")
-	login(kafkatest.Password)
+	login(t, dir, kafkatest.Password)
 	assert.Equal(t, "new", foldlog(0, "get TABLE "+key))
 	assert.Empty(t, foldlog(0, fmt.Sprint("scan TABLE --partition ", (kafka.PartitionOf(key, 3)+1)%3)))
 	assert.Contains(t, foldlog(0, "config TABLE delete.retention.ms=2h"), `"delete.retention.ms":"7200000"`)

@@ -3,16 +3,20 @@ package kafka_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/kafka/server"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/kafka"
@@ -84,6 +88,23 @@ func TestOpenRefusesBadOptions(t *testing.T) {
 		require.ErrorIs(t, err, store.ErrInvalid)
 		assert.ErrorContains(t, err, field)
 	}
+}
+
+func TestOpenRefusesFoldlogServe(t *testing.T) {
+	served, err := store.Open(t.TempDir(), nil)
+	require.NoError(t, err)
+	defer served.Close()
+	ctx, stop := context.WithCancel(t.Context())
+	listener, stopped := silentBroker(t), make(chan error)
+	go func() { stopped <- server.New((*manager.Manager)(served), hclog.NewNullLogger()).Serve(ctx, listener) }()
+
+	dir := filepath.Join(t.TempDir(), "replica")
+	_, err = kafka.Open(ctx, dir, kafka.Options{Brokers: []string{listener.Addr().String()}})
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+	assert.ErrorContains(t, err, "is 'foldlog serve'")
+	assert.NoDirExists(t, dir)
+	stop()
+	assert.NoError(t, <-stopped)
 }
 
 func TestOpenLeavesAnEmbeddedStoreAlone(t *testing.T) {

@@ -1,9 +1,12 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -35,11 +38,21 @@ func (c *Cluster) metadata(ctx context.Context, to kmsg.Requestor, topics []stri
 	switch {
 	case resp.Version < firstWithTopicIDs || resp.ClusterID == nil || *resp.ClusterID == "":
 		return metadata{}, fmt.Errorf("%w: %s has no topic ids; use Kafka 3.1 or later", errors.ErrUnsupported, c)
+	case isFoldlogServe(*resp.ClusterID):
+		return metadata{}, fmt.Errorf("%w: %s is 'foldlog serve', which shows no cursors and cannot tell a replica that it is stale; "+
+			"open that store's directory with ReadOnly, take a backup there, or read it with a Kafka consumer",
+			errors.ErrUnsupported, strings.Join(c.opts.Brokers, ","))
 	case c.id != "" && c.id != *resp.ClusterID:
 		return metadata{}, fmt.Errorf("%w: %s is a replica of another cluster (%s) than %s (%s); check the addresses, or use an empty directory",
 			errs.ErrInvalid, c.dir, c.id, c, *resp.ClusterID)
 	}
 	return metadata{resp, *resp.ClusterID}, nil
+}
+
+// isFoldlogServe knows that server by its cluster id, which has started so in every release.
+func isFoldlogServe(clusterID string) bool {
+	id, err := base64.RawURLEncoding.DecodeString(clusterID)
+	return err == nil && bytes.HasPrefix(id, []byte("foldlog "))
 }
 
 // topic returns the topic that v was asked about, or nil if there is none. held, unless it

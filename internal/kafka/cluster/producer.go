@@ -20,6 +20,10 @@ type producer struct {
 	id          string         // It is the transactional id.
 	stamp       batch.Producer // It goes on the next batch.
 	coordinator *kgo.Broker    // It is nil after a failure.
+	protocol    protocol       // It is chosen with each new epoch.
+	// strayEnd says that a copy of an EndTxn that got no answer may still arrive. Until there is a new
+	// epoch, it would end whichever transaction is open then.
+	strayEnd bool
 }
 
 func newProducer(leader *leaderClient) producer {
@@ -74,18 +78,23 @@ func (p *producer) newEpoch(ctx context.Context, last batch.Producer) error {
 	req.TransactionalID, req.TransactionTimeoutMillis = &p.id, int32(p.transactionTimeout().Milliseconds())
 	req.ProducerID, req.ProducerEpoch = last.ID, last.Epoch
 	return p.toCoordinator(ctx, func(ctx context.Context, coordinator *kgo.Broker) error {
+		enabled, err := askProtocol(ctx, coordinator)
+		if err != nil {
+			return err
+		}
 		resp, err := req.RequestWith(ctx, coordinator)
 		if err != nil {
 			return err
 		}
 		if resp.ErrorCode == 0 {
 			p.stamp = batch.Producer{ID: resp.ProducerID, Epoch: resp.ProducerEpoch}
+			p.protocol, p.strayEnd = enabled, false
 		}
 		return kerr.ErrorForCode(resp.ErrorCode)
 	})
 }
 
-// begin opens a transaction. Kafka 4 would do so on Produce, but several times more slowly.
+// begin opens a transaction. The new protocol would do so on Produce, but several times more slowly.
 func (p *producer) begin(ctx context.Context) error {
 	req := kmsg.NewPtrAddPartitionsToTxnRequest()
 	req.TransactionalID, req.ProducerID, req.ProducerEpoch = p.id, p.stamp.ID, p.stamp.Epoch
@@ -113,13 +122,15 @@ func (p *producer) begin(ctx context.Context) error {
 // produce sends a batch that has the producer's stamp, and returns its base offset.
 func (p *producer) produce(ctx context.Context, b batch.Batch) (base int64, err error) {
 	req := kmsg.NewPtrProduceRequest()
+	const allInSyncReplicas = -1
+	req.Acks = allInSyncReplicas
 	req.TransactionID, req.TimeoutMillis = &p.id, int32(p.transactionTimeout().Milliseconds())
 	req.Topics = []kmsg.ProduceRequestTopic{{Topic: p.key.Name, TopicID: p.topicID, Partitions: []kmsg.ProduceRequestTopicPartition{
 		{Partition: int32(p.key.Partition), Records: b},
 	}}}
 	err = p.cluster.retry(ctx, func(ctx context.Context) error {
 		return p.toLeader(ctx, func(leader *route) error {
-			resp, err := req.RequestWith(ctx, leader)
+			resp, err := send[*kmsg.ProduceResponse](ctx, leader, cappedProduce{req, p.protocol.produce})
 			if err != nil {
 				return err
 			}
@@ -140,13 +151,14 @@ func (p *producer) produce(ctx context.Context, b batch.Batch) (base int64, err 
 func (p *producer) commit(ctx context.Context) error { return p.finish(ctx, true) }
 func (p *producer) abort(ctx context.Context) error  { return p.finish(ctx, false) }
 
-// finish commits or aborts the transaction. Kafka 4 answers with the stamp for the next one.
+// finish commits or aborts the transaction. The new protocol answers with the stamp for the next one.
 func (p *producer) finish(ctx context.Context, commit bool) error {
 	req := kmsg.NewPtrEndTxnRequest()
 	req.TransactionalID, req.ProducerID, req.ProducerEpoch, req.Commit = p.id, p.stamp.ID, p.stamp.Epoch, commit
 	return p.toCoordinator(ctx, func(ctx context.Context, coordinator *kgo.Broker) error {
-		resp, err := req.RequestWith(ctx, coordinator)
+		resp, err := send[*kmsg.EndTxnResponse](ctx, coordinator, cappedEndTxn{req, p.protocol.endTxn})
 		if err != nil {
+			p.strayEnd = !p.protocol.bumpsEpoch
 			return err
 		}
 		if resp.ErrorCode == 0 && resp.ProducerID >= 0 && (resp.ProducerID != p.stamp.ID || resp.ProducerEpoch != p.stamp.Epoch) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/format/settings"
 )
@@ -14,6 +15,8 @@ const (
 	policy         = "cleanup.policy"
 	retentionTime  = "retention.ms"
 	retentionBytes = "retention.bytes"
+
+	forever time.Duration = math.MaxInt64
 )
 
 // checkSupported refuses the settings that mean nothing where durable is "replicated".
@@ -25,10 +28,15 @@ func checkSupported(s settings.Settings) error {
 	return nil
 }
 
-func expires(s *settings.Settings) bool { return s.RetentionTime > 0 || s.RetentionBytes > 0 }
+func expires(s *settings.Settings) bool {
+	return s.RetentionTime > 0 && s.RetentionTime != forever || s.RetentionBytes > 0
+}
 
 // topicProperties spells out every setting, so that no default of the brokers can expire a key.
 func topicProperties(s settings.Settings) map[string]string {
+	if s.RetentionTime == forever {
+		s.RetentionTime = 0 // One meaning must have one spelling, or sameTopic would see a change.
+	}
 	p := s.Properties()
 	delete(p, "flush.messages")
 	delete(p, "flush.ms")
@@ -76,7 +84,7 @@ func fromProperties(topic map[string]string) (s settings.Settings) {
 	if !strings.Contains(topic[policy], "delete") {
 		s.RetentionTime, s.RetentionBytes = 0, 0
 	}
-	if s.RetentionTime == math.MaxInt64 {
+	if s.RetentionTime == forever {
 		s.RetentionTime = 0
 	}
 	if s.Compression == "none" {

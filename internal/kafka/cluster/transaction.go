@@ -56,6 +56,11 @@ func (w *writer) stageLocked(ctx context.Context, b batch.Batch, accepted, group
 	if err != nil {
 		return 0, err
 	}
+	if base < w.checked.end {
+		// The log was cut, or the topic was made anew and the request went by name. The replica's end
+		// then says nothing about this batch.
+		return 0, errDiverged
+	}
 	// This returns at once unless someone else has written since the replica's end.
 	if err := w.progress.awaitEnd(ctx, base); err != nil {
 		return 0, err
@@ -82,6 +87,9 @@ func (w *writer) abortLocked(ctx context.Context, cause error, began time.Time) 
 	err := w.producer.abort(ctx)
 	if err == nil && errors.Is(cause, commit.ErrStale) {
 		w.inDoubt = false
+	}
+	if errors.Is(cause, errDiverged) {
+		return fmt.Errorf("nothing was written to table %s, as %w; write again once Stats.Err is nil", w.key, cause)
 	}
 	if errors.Is(cause, errs.ErrTooLarge) {
 		before := w.settings()

@@ -122,7 +122,7 @@ func (w *writer) Prepare() error {
 	if err := w.timeout.since(w.queuedAt); err != nil {
 		return err
 	}
-	if w.inDoubt && w.Claimed() {
+	if (w.inDoubt || w.producer.strayEnd) && w.Claimed() {
 		if err := w.resumeLocked(w.life); err != nil {
 			w.timeout.note(err)
 			return err

@@ -164,7 +164,8 @@ func (c *catalog) list() (all topics, err error) {
 	return all, err
 }
 
-// clusterID is the same for as long as the store stays where it is.
+// clusterID is the same for as long as the store stays where it is. Package cluster knows this server
+// by how the id starts, and refuses to keep a replica of it.
 func (c *catalog) clusterID() string {
 	return base64.RawURLEncoding.EncodeToString(be.AppendUint64([]byte("foldlog "), xxhash.Sum64String(c.store.Dir())))
 }

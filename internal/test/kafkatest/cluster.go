@@ -14,6 +14,7 @@ import (
 type Options struct {
 	Nodes    int      // 0 means 1
 	Settings []string // further broker settings, each "name=value"
+	Features []string // feature levels to start with, each "name=level"
 	SASL     bool     // also listen at SASLBrokers, for User and Password
 	FullJVM  bool     // run as in production, for a benchmark
 }
@@ -51,7 +52,7 @@ func Launch(o Options) (*Cluster, error) {
 		if err := os.WriteFile(n.settingsFile(), []byte(settings(n, c.nodes, o)), 0o600); err != nil {
 			return err
 		}
-		return n.format()
+		return n.format(o.Features)
 	})
 	if err == nil {
 		err = together(c.nodes, (*node).start)

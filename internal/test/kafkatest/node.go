@@ -26,9 +26,12 @@ type node struct {
 func (n *node) settingsFile() string { return n.dir + ".properties" }
 func (n *node) outputFile() string   { return n.dir + ".out" }
 
-func (n *node) format() error {
-	cmd, err := java(context.Background(), lightJVM, "warn",
-		"kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", n.settingsFile())
+func (n *node) format(features []string) error {
+	args := []string{"kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", n.settingsFile()}
+	for _, feature := range features {
+		args = append(args, "--feature", feature)
+	}
+	cmd, err := java(context.Background(), lightJVM, "warn", args...)
 	if err != nil {
 		return err
 	}

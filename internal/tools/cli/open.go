@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/store"
 )
@@ -89,11 +90,25 @@ func (a *app) tables(ctx context.Context) (tables []store.TableInfo, err error) 
 }
 
 func (a *app) requireTable(ctx context.Context, name string) error {
-	tables, err := a.tables(ctx)
-	if err == nil && partitionsOf(tables, name) == nil {
-		return a.errNoTable(name)
+	return a.withStore(ctx, reading, func(s *store.Store) error {
+		tables, err := s.Tables()
+		if err == nil && partitionsOf(tables, name) == nil {
+			return a.errUnlisted(s, name)
+		}
+		return err
+	})
+}
+
+// errUnlisted says why a table is not in the store's list. A cluster leaves out the topics that the user
+// may not see, and admits that only when it is asked for one by name.
+func (a *app) errUnlisted(s *store.Store, name string) error {
+	if a.cluster.used() {
+		_, err := (*manager.Manager)(s).Existing(manifest.Key{Name: name})
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
 	}
-	return err
+	return a.errNoTable(name)
 }
 
 func (a *app) checkName(name string) error {

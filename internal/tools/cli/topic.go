@@ -56,7 +56,7 @@ func (a *app) partitionNumbers(s *store.Store, name string, cfg *store.Config) (
 		return numbers, err
 	}
 	if cfg == nil && name != brokerdir.MetadataLog { // That one is never listed, and opens by its name.
-		return nil, a.errNoTable(name)
+		return nil, a.errUnlisted(s, name)
 	}
 	first := int(a.partition.value)
 	if _, err := s.Partition(name, first, cfg); errors.Is(err, store.ErrNotFound) {
