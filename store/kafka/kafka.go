@@ -20,7 +20,7 @@ var ErrFenced = cluster.ErrFenced
 
 // Options say which cluster to use, and how. Only Brokers is required.
 type Options struct {
-	// Brokers are the HOST:PORT addresses to start from.
+	// Brokers are the HOST:PORT addresses to start from. 'foldlog serve' is errors.ErrUnsupported.
 	Brokers []string
 	// Client has TLS, SASL and the rest. The seed brokers, acks, retries and request versions are ours.
 	Client []kgo.Opt

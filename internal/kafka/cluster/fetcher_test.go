@@ -2,9 +2,11 @@ package cluster_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -164,5 +166,35 @@ func TestDeniedFetchIsNamedAtOnce(t *testing.T) {
 		began := time.Now()
 		assert.ErrorContains(t, kafka.CatchUp(t.Context(), m.Table), "denies this user access")
 		assert.Zero(t, time.Since(began))
+	})
+}
+
+type lineFunc func(line string)
+
+func (f lineFunc) Write(line []byte) (int, error) {
+	f(string(line))
+	return len(line), nil
+}
+
+// The write waits for the fetcher, which is what logs the line.
+func TestLoggerMayWriteToTheTableThatIsBeingRebuilt(t *testing.T) {
+	withFake(t, func(t *testing.T, f *fake) {
+		var m *machine
+		written := make(chan error, 1)
+		logger := hclog.New(&hclog.LoggerOptions{Output: lineFunc(func(line string) {
+			if strings.Contains(line, "rebuilding the replica") {
+				_, err := m.Put(t.Context(), "logged", []byte("1"))
+				written <- err
+			}
+		})})
+		m = f.open(t.TempDir(), kafka.Options{Store: store.Options{Logger: logger}}, nil)
+		f.produce("a", "1")
+		m.caughtUp(t)
+		m.setCut(true)
+		f.produce("b", "1")
+		require.NoError(t, f.DeleteRecords(topic, 0, 2))
+		m.setCut(false)
+		require.NoError(t, <-written)
+		assert.Equal(t, []string{"logged=1"}, m.pairs(t))
 	})
 }

@@ -368,7 +368,7 @@ func TestRetentionTakesWholeSegmentsOldestFirst(t *testing.T) {
 		}
 		e, err := m.Pin()
 		require.NoError(t, err)
-		assert.Equal(t, c.want, e.RetainedStart(c.now), "%+v", c)
+		assert.Equal(t, c.want, e.RetainedStart(c.now, nil), "%+v", c)
 		e.Release()
 	}
 }
