@@ -84,14 +84,48 @@ func (c *catalog) updateLocked(edit func(*manifest.Manifest)) error {
 	return err
 }
 
-// create makes a partition's files and then lists it. A crash in between leaves an empty log that
-// the next attempt replaces.
+// A newLog is a partition that is to be made.
+type newLog struct {
+	key  manifest.Key
+	meta *logmeta.Meta
+}
+
+// create is createAll for one partition.
 func (c *catalog) create(key manifest.Key, meta *logmeta.Meta) (manifest.Entry, error) {
+	made, err := c.createAll([]newLog{{key, meta}})
+	if err != nil {
+		return manifest.Entry{}, err
+	}
+	return made[0], nil
+}
+
+// createAll makes the partitions' files and then lists them together. A crash in between leaves empty
+// logs that the next attempt replaces.
+func (c *catalog) createAll(logs []newLog) (made []manifest.Entry, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entry := manifest.Entry{Key: key, ID: meta.ID, Disk: c.disks.emptiest(c.manifest.Tables)}
 	if err := c.checkLocked(); err != nil {
-		return entry, err
+		return nil, err
+	}
+	tables := slices.Clip(c.manifest.Tables)
+	for _, l := range logs {
+		entry, err := c.makeFilesLocked(l.key, l.meta, tables)
+		if err != nil {
+			for _, unlisted := range made {
+				c.report(c.removeFiles(unlisted))
+			}
+			return nil, err
+		}
+		made, tables = append(made, entry), append(tables, entry)
+	}
+	return made, c.updateLocked(func(mf *manifest.Manifest) { mf.Tables = append(mf.Tables, made...) })
+}
+
+// makeFilesLocked makes an empty log, on the disk that has the fewest of tables.
+func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, tables []manifest.Entry) (manifest.Entry, error) {
+	entry := manifest.Entry{Key: key, ID: meta.ID}
+	if key != manifest.Groups {
+		entry.Disk = c.disks.emptiest(tables)
 	}
 	err := c.finishDropsLocked()
 	if slices.ContainsFunc(c.manifest.Dropped, func(e manifest.Entry) bool { return sameDir(e.Key, key) }) {
@@ -117,11 +151,8 @@ func (c *catalog) create(key manifest.Key, meta *logmeta.Meta) (manifest.Entry, 
 	if err := vfs.MakeDir(c.fs, dir); err != nil {
 		return entry, err
 	}
-	if err := partition.Create(c.env, dir, meta); err != nil {
-		// Whatever became of the files, the table was not listed.
-		return entry, withoutDoubt(err)
-	}
-	return entry, c.updateLocked(func(mf *manifest.Manifest) { mf.Tables = append(mf.Tables, entry) })
+	// Whatever becomes of the files, the table is not listed yet.
+	return entry, withoutDoubt(partition.Create(c.env, dir, meta))
 }
 
 func withoutDoubt(err error) error {

@@ -72,6 +72,7 @@ func openForWriting(p place, extraDirs []string, clusterFor func(*manifest.Manif
 		l.report(l.catalog.saveLocations())
 	}
 	l.report(l.catalog.finishDrops())
+	l.report(l.catalog.relistGroups())
 	return l, nil
 }
 

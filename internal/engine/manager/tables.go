@@ -10,7 +10,7 @@ import (
 	"github.com/foldlog/foldlog/internal/format/settings"
 )
 
-// Entries lists the partitions in the store's directory, by name and number.
+// Entries lists the partitions in the store's directory, by name and number, manifest.Groups too.
 func (m *Manager) Entries() ([]manifest.Entry, error) {
 	if err := m.tables.usable(); err != nil {
 		return nil, err
@@ -19,7 +19,7 @@ func (m *Manager) Entries() ([]manifest.Entry, error) {
 	return manifest.Sorted(entries), err
 }
 
-// Keys lists the partitions that the store has, or on a cluster could follow, by name and number.
+// Keys lists the users' partitions that the store has, or on a cluster could follow, by name and number.
 func (m *Manager) Keys() ([]manifest.Key, error) {
 	if err := m.tables.usable(); err != nil {
 		return nil, err
@@ -29,9 +29,11 @@ func (m *Manager) Keys() ([]manifest.Key, error) {
 
 // keysOf is backend.keys for a backend that has only what is in its directory.
 func keysOf(entries []manifest.Entry, err error) ([]manifest.Key, error) {
-	keys := make([]manifest.Key, len(entries))
-	for i, entry := range manifest.Sorted(entries) {
-		keys[i] = entry.Key
+	keys := make([]manifest.Key, 0, len(entries))
+	for _, entry := range manifest.Sorted(entries) {
+		if entry.Key != manifest.Groups {
+			keys = append(keys, entry.Key)
+		}
 	}
 	return keys, err
 }
@@ -53,6 +55,9 @@ func (m *Manager) Table(name string, s *settings.Settings) (*table.Table, error)
 
 // Partition opens or creates a partition. Settings that are not nil replace the stored ones.
 func (m *Manager) Partition(key manifest.Key, s *settings.Settings) (*table.Table, error) {
+	if err := key.Validate(); err != nil {
+		return nil, err
+	}
 	if s != nil {
 		if err := s.Validate(); err != nil {
 			return nil, err
@@ -80,7 +85,7 @@ func (m *Manager) Existing(key manifest.Key) (*table.Table, error) { return m.ta
 
 // table creates a missing partition unless s is nil.
 func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, error) {
-	if err := key.Validate(); err != nil {
+	if err := key.Validate(); err != nil && key != manifest.Groups {
 		return nil, err
 	}
 	defer m.lines.AwaitSince(m.lines.Count())

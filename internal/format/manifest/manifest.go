@@ -66,7 +66,7 @@ func ParseKey(dir string) (k Key, ok bool) {
 	dash := strings.LastIndexByte(dir, '-')
 	k.Name = dir[:max(dash, 0)]
 	k.Partition, _ = strconv.Atoi(dir[dash+1:]) // The round trip below is the check.
-	return k, k.Validate() == nil && k.String() == dir
+	return k, (k == Groups || k.Validate() == nil) && k.String() == dir
 }
 
 // Entry is one partition of a table.
@@ -122,7 +122,7 @@ func Read(fsys vfs.FS, dir string) (*Manifest, error) {
 
 // Decode is the parser behind Read.
 func Decode(data []byte) (*Manifest, error) {
-	m := new(Manifest)
+	m := new(stored)
 	if err := envelope.Unmarshal(kind, data, m); err != nil {
 		return nil, err
 	}
@@ -131,11 +131,11 @@ func Decode(data []byte) (*Manifest, error) {
 			return nil, fmt.Errorf("%w: it lists a table named %.300q", errs.ErrCorrupt, e.String())
 		}
 	}
-	return m, nil
+	return m.toManifest(), nil
 }
 
 // Encode returns the contents of the manifest's file.
-func (m *Manifest) Encode() ([]byte, error) { return envelope.Marshal(kind, m) }
+func (m *Manifest) Encode() ([]byte, error) { return envelope.Marshal(kind, m.toStored()) }
 
 // Write replaces the manifest in dir, as vfs.ReplaceFile does.
 func Write(fsys vfs.FS, dir string, m *Manifest) error {

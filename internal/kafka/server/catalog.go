@@ -52,14 +52,14 @@ func (c *catalog) partition(topic string, n int32) (*served, error) {
 	if p != nil && p.Closed() == nil {
 		return p, nil
 	}
+	if err := key.Validate(); err != nil { // The store would open its own tables too.
+		return nil, refuse(kerr.UnknownTopicOrPartition, "%v", err)
+	}
 	t, err := c.store.Existing(key)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {
 		delete(c.served, key)
-		if errors.Is(err, errs.ErrInvalid) {
-			err = refuse(kerr.UnknownTopicOrPartition, "%v", err)
-		}
 		return nil, err
 	}
 	p = c.served[key]
@@ -154,6 +154,7 @@ func (c *catalog) topics() (topics, error) {
 // list needs changeMu.
 func (c *catalog) list() (all topics, err error) {
 	entries, err := c.store.Entries()
+	entries = slices.DeleteFunc(entries, func(e manifest.Entry) bool { return e.Key == manifest.Groups })
 	for len(entries) > 0 {
 		n := 1
 		for n < len(entries) && entries[n].Name == entries[0].Name {

@@ -38,6 +38,8 @@ type Meta struct {
 	Version int64 `msgpack:"version"`
 	// Settings are as the user gave them, without defaults.
 	Settings settings.Settings `msgpack:"settings"`
+	// Stated are the settings as a Kafka client last gave them, to be read back. The engine ignores them.
+	Stated map[string]string `msgpack:"stated,omitempty"`
 
 	// Start is the first offset that may be read. It may lie inside the first segment.
 	Start int64 `msgpack:"start"`
