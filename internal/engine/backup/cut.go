@@ -112,7 +112,7 @@ func patient(ctx context.Context, m *manager.Manager, patience time.Duration) fu
 		}
 		if now.Sub(began) > patience {
 			return fmt.Errorf("%w: the tables in %s never stood still together in %v, so there is no one instant to copy; "+
-				"try again, or call Store.Backup in the process that writes", errs.ErrConflict, m.Dir(), patience)
+				"the process that writes can pause them, so add 'go admin.Serve(ctx, db)' to it (package store/admin)", errs.ErrConflict, m.Dir(), patience)
 		}
 		return ctx.Err()
 	}

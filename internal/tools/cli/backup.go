@@ -43,17 +43,41 @@ func (a *app) backupToDir(ctx context.Context, dir string) error {
 	if err := backup.CheckDestination(dir); err != nil {
 		return err
 	}
-	var result backup.Result
 	advance, stop := a.lateProgress("backing up")
-	err := a.withStore(ctx, reading, func(s *store.Store) (err error) {
-		result, err = backup.Run(ctx, (*manager.Manager)(s), dir, advance)
-		return err
-	})
+	result, err := a.copyStore(ctx, dir, advance)
 	stop()
 	if err != nil {
 		return err
 	}
 	return a.reportCopy("Copied", dir, result)
+}
+
+// copyStore asks the application if it can, since only that can pause its tables for the instant.
+func (a *app) copyStore(ctx context.Context, dir string, progress backup.Progress) (result backup.Result, err error) {
+	client := a.dialAdmin(ctx)
+	if client != nil {
+		defer client.Close()
+		return backupThroughAdmin(ctx, client, dir, progress)
+	}
+	err = a.withStore(ctx, reading, func(s *store.Store) error {
+		result, err = backup.Run(ctx, (*manager.Manager)(s), dir, progress)
+		return err
+	})
+	return result, err
+}
+
+// streamStore is copyStore for standard output.
+func (a *app) streamStore(ctx context.Context, progress backup.Progress) error {
+	client := a.dialAdmin(ctx)
+	if client != nil {
+		defer client.Close()
+		_, err := client.Backup(ctx, a.out, progress)
+		return err
+	}
+	return a.withStore(ctx, reading, func(s *store.Store) error {
+		_, err := backup.WriteTar(ctx, (*manager.Manager)(s), a.out, progress)
+		return err
+	})
 }
 
 func (a *app) backupToOutput(ctx context.Context) error {
@@ -62,10 +86,7 @@ func (a *app) backupToOutput(ctx context.Context) error {
 	}
 	advance, stop := a.lateProgress("backing up")
 	defer stop()
-	err := a.withStore(ctx, reading, func(s *store.Store) error {
-		_, err := backup.WriteTar(ctx, (*manager.Manager)(s), a.out, advance)
-		return err
-	})
+	err := a.streamStore(ctx, advance)
 	if err == nil {
 		err = a.out.Flush()
 	}

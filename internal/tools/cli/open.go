@@ -21,6 +21,7 @@ const (
 	reading     access = iota // takes no lock and creates nothing
 	maintaining               // changes settings or files, but writes no record
 	writing                   // writes records
+	owning                    // needs the store to itself
 )
 
 // openStore is the one place where a command opens the store. Unless reading, it creates it.
@@ -30,7 +31,11 @@ func (a *app) openStore(ctx context.Context, mode access) (*store.Store, error) 
 	if a.cluster.used() {
 		return a.cluster.open(ctx, a.dir, opts)
 	}
-	return store.Open(a.dir, &opts)
+	s, err := store.Open(a.dir, &opts)
+	if errors.Is(err, store.ErrLocked) && (mode == maintaining || mode == writing) {
+		return a.openThroughAdmin(ctx, opts, err)
+	}
+	return s, err
 }
 
 // errNoStore adds the remedy to the error for a directory without a store.

@@ -15,7 +15,7 @@ import (
 
 func (a *app) serveCommand() *cobra.Command {
 	var listen string
-	var readOnly, allowRemote bool
+	var readOnly, allowRemote, admin bool
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve the tables to Kafka's clients",
@@ -32,7 +32,7 @@ transactions, no TLS and no authentication.`,
 			if err != nil {
 				return err
 			}
-			return a.serve(cmd.Context(), address, readOnly)
+			return a.serve(cmd.Context(), address, readOnly, admin)
 		},
 	}
 	flags := cmd.Flags()
@@ -40,6 +40,8 @@ transactions, no TLS and no authentication.`,
 	flags.BoolVar(&readOnly, "read-only", false, "refuse writes; works beside a running application, and on a broker's directory")
 	flags.BoolVar(&allowRemote, "allow-remote", false,
 		"allow an address other than loopback; there is no authentication, so whoever can connect can read, write and drop every table")
+	flags.BoolVar(&admin, "admin", false, "also serve the admin socket, so that put, config and the like work meanwhile")
+	cmd.MarkFlagsMutuallyExclusive("admin", "read-only")
 	return cmd
 }
 
@@ -57,17 +59,24 @@ func listenAddress(listen string, allowRemote bool) (*net.TCPAddr, error) {
 }
 
 // serve listens first, so that a port in use leaves no new store behind.
-func (a *app) serve(ctx context.Context, address *net.TCPAddr, readOnly bool) error {
+func (a *app) serve(ctx context.Context, address *net.TCPAddr, readOnly, admin bool) error {
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	defer listener.Close()
-	mode := writing
+	mode := owning
 	if readOnly {
 		mode = reading
 	}
 	return a.withStore(ctx, mode, func(s *store.Store) error {
+		if admin {
+			stop, err := startAdmin(ctx, s)
+			if err != nil {
+				return err
+			}
+			defer stop()
+		}
 		logger := hclog.New(&hclog.LoggerOptions{Name: "foldlog", Output: a.stderr})
 		a.notef("serving %s on %s", a.dir, listener.Addr())
 		return server.New((*manager.Manager)(s), logger).Serve(ctx, listener)

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/brokerdir"
 	"github.com/foldlog/foldlog/internal/tools/recordline"
 	"github.com/foldlog/foldlog/store"
@@ -59,12 +62,22 @@ func (a *app) partitionNumbers(s *store.Store, name string, cfg *store.Config) (
 		return nil, a.errUnlisted(s, name)
 	}
 	first := int(a.partition.value)
-	if _, err := s.Partition(name, first, cfg); errors.Is(err, store.ErrNotFound) {
+	if err := a.createPartition(s, name, first, cfg); errors.Is(err, store.ErrNotFound) {
 		return nil, a.errNoTable(name)
 	} else if err != nil {
 		return nil, err
 	}
 	return []int{first}, nil
+}
+
+// createPartition leaves alone the settings of one that the application has made since the command looked.
+func (a *app) createPartition(s *store.Store, name string, n int, cfg *store.Config) (err error) {
+	if cfg == nil || a.cluster.used() {
+		_, err = s.Partition(name, n, cfg)
+	} else {
+		_, err = (*manager.Manager)(s).Ensure(manifest.Key{Name: name, Partition: n}, settings.Settings(*cfg))
+	}
+	return err
 }
 
 // place is the one place that chooses the partition to which a key is written: the same as Kafka's
