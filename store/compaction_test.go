@@ -252,6 +252,9 @@ func TestADamagedTableStopsNoOtherFromBeingCleaned(t *testing.T) {
 }
 
 func TestOverwritingAMillionTimesLeavesTwoSegmentsAndNoDeletedFileOpen(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes a million records")
+	}
 	_, table, dir := onRealDisk(t, nil, nil)
 	ctx, stop := context.WithCancel(background)
 	var reader sync.WaitGroup

@@ -212,6 +212,9 @@ func TestCompactionAndRetentionFinishWhereOpenFilesCannotBeRenamedOrRemoved(t *t
 // Reading a mapping cannot be counted, so the test ruins the older half of the log instead: an
 // opening that touched it would fail a checksum.
 func TestReopeningAMillionRecordsAfterAKillDoesNotReadTheWholeLog(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes a million records")
+	}
 	const records, distinct, perBatch = 1_000_000, 990_000, 5000
 	key := func(i int) string { return fmt.Sprintf("%07d", i%distinct) }
 	b := openBench(t, simfs.New(1), &store.Config{SegmentBytes: 1 << 20})

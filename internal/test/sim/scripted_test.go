@@ -110,7 +110,7 @@ func failInTurn(t *testing.T, p plan, fault simfs.Fault) {
 func TestCrashAtEveryFileOperationAndAgainInRecovery(t *testing.T) {
 	eachScript(t, func(t *testing.T, p plan) {
 		p.hazards = hazards{peekOdds: 1, forkOdds: 1, everyCrash: true}
-		if !p.windows {
+		if !p.windows && !testing.Short() {
 			p.recoveryForks = 1
 		}
 		crashes := mustSimulate(t, p).crashes
@@ -123,7 +123,7 @@ func TestEveryCallFailsInTurn(t *testing.T) {
 	eachScript(t, func(t *testing.T, p plan) {
 		p.script = append(p.script, on(one, writeBatch))
 		failInTurn(t, p, simfs.Fail)
-		if !p.windows {
+		if !p.windows && !testing.Short() {
 			failInTurn(t, p, simfs.FailLate)
 		}
 	})
