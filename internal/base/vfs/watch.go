@@ -52,3 +52,30 @@ func CheckExists(fsys FS, path string) error {
 	}
 	return err
 }
+
+// Owned watches a file that only this process may change, and that it replaces at each change. It reads
+// the file only when that looks different, so that a mere touch is no alarm. The zero value is ready.
+type Owned struct{ seen Info }
+
+// Note follows a change that the process has made itself.
+func (o *Owned) Note(fsys FS, path string) {
+	o.seen, _ = fsys.Stat(path) // After a failure the next Check reads the file.
+}
+
+// Check returns ErrGone if the file looks different, and ours then says that it is not what the
+// process last wrote. Any other error is a failure to look.
+func (o *Owned) Check(fsys FS, path string, ours func() (bool, error)) error {
+	info, err := fsys.Stat(path)
+	if err != nil || info == o.seen {
+		return err
+	}
+	same, err := ours()
+	if err != nil {
+		return err
+	}
+	if !same {
+		return fmt.Errorf("%s %w", path, ErrGone)
+	}
+	o.seen = info
+	return nil
+}

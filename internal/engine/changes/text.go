@@ -27,7 +27,7 @@ func (p Position) String() string {
 		if p.kind == loading {
 			text += ".live"
 		}
-		return text + p.extension.text()
+		return text + p.suffix()
 	}
 	return positionNames[p.kind]
 }
@@ -77,8 +77,8 @@ func parsePosition(text string) (p Position) {
 	return p
 }
 
-// text has an underscore, a letter and a number for each offset that is set.
-func (e extension) text() (text string) {
+// suffix has an underscore, a letter and a number for each offset that is set.
+func (e extension) suffix() (text string) {
 	for i, offset := range [...]int64{e.replacedEnd, e.start, e.erasedEnd} {
 		if offset > 0 {
 			text += "_" + "rse"[i:i+1] + strconv.FormatInt(offset, 10)
@@ -115,7 +115,7 @@ func (p Position) Stored() (value []byte, headers batch.Headers) {
 		return nil, nil
 	}
 	if p.extension != (extension{}) {
-		headers = headers.Add(extensionHeader, []byte(p.extension.text()))
+		headers = headers.Add(extensionHeader, []byte(p.suffix()))
 	}
 	p.extension = extension{}
 	return []byte(p.String()), headers

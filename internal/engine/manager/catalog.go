@@ -16,6 +16,7 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
+	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
 // catalog is the manifest of a store that this process writes, and the making and removing of the
@@ -29,8 +30,9 @@ type catalog struct {
 
 	mu       sync.Mutex
 	manifest *manifest.Manifest // It is replaced, and never changed.
-	closing  []string           // These names are dropped, and their tables are still closing.
-	stopped  error              // This is why the manifest must not change any more.
+	file     vfs.Owned
+	closing  []string // These names are dropped, and their tables are still closing.
+	stopped  error    // This is why the manifest must not change any more.
 }
 
 func (c *catalog) current() *manifest.Manifest {
@@ -51,11 +53,21 @@ func (c *catalog) checkLocked() error {
 	if c.stopped != nil {
 		return c.stopped
 	}
-	if err := c.disks.checkHeld(c.disks.own); errors.Is(err, vfs.ErrGone) {
+	if err := cmp.Or(c.disks.checkHeld(c.disks.own), c.checkOwnLocked()); errors.Is(err, vfs.ErrGone) {
+		c.disks.lost.Store(&err)
 		c.stopped = fmt.Errorf("%w: %w; see what became of the store in %s, then reopen it", errs.ErrReadOnly, err, c.dir)
 		c.logger.Error("the store refuses writes until it is reopened", "error", err)
 	}
 	return c.stopped
+}
+
+// checkOwnLocked returns vfs.ErrGone if a manifest of other tables has been put in place of the store's.
+func (c *catalog) checkOwnLocked() error {
+	return c.file.Check(c.fs, filepath.Join(c.dir, manifest.File), func() (bool, error) {
+		found, err := manifest.Read(c.fs, c.dir)
+		sameTable := func(a, b manifest.Entry) bool { return a.Key == b.Key && a.ID == b.ID }
+		return err == nil && slices.EqualFunc(found.Tables, c.manifest.Tables, sameTable), err
+	})
 }
 
 // saveLocations writes a manifest whose disks storedir.Locate has found elsewhere.
@@ -77,6 +89,7 @@ func (c *catalog) updateLocked(edit func(*manifest.Manifest)) error {
 	err := c.disks.own.reserve.Lend(func() error { return manifest.Write(c.fs, c.dir, next) })
 	if err == nil {
 		c.manifest = next
+		c.file.Note(c.fs, filepath.Join(c.dir, manifest.File))
 	} else if errors.Is(err, errs.ErrOutcomeUnknown) {
 		c.stopped = fmt.Errorf("%w: the store in %s makes and drops no table since a failure (%s); check the disk, then reopen it",
 			errs.ErrReadOnly, c.dir, err.Error())
@@ -136,6 +149,9 @@ func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, tables [
 			return entry, err
 		}
 	}
+	if err := c.checkNoStoreLocked(entry.Disk); err != nil {
+		return entry, err
+	}
 	dir := entry.Dir(c.dir)
 	if err := vfs.MakeDir(c.fs, filepath.Dir(dir)); err != nil {
 		return entry, err
@@ -143,6 +159,12 @@ func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, tables [
 	disk, err := c.disks.claim(entry.Disk)
 	if err != nil {
 		return entry, err
+	}
+	if entry.Disk != "" {
+		// Without the mark, a copy of the store could take the table for its own.
+		if err := storedir.MarkDisk(c.fs, c.dir, entry.Disk); err != nil {
+			return entry, withoutDoubt(err)
+		}
 	}
 	// Without its disk's reserve, a table could not be trimmed once that disk is full.
 	if err := disk.reserve.Refill(); err != nil {
@@ -153,6 +175,18 @@ func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, tables [
 	}
 	// Whatever becomes of the files, the table is not listed yet.
 	return entry, withoutDoubt(partition.Create(c.env, dir, meta))
+}
+
+// checkNoStoreLocked refuses to start using an extra disk that is another store's own directory.
+func (c *catalog) checkNoStoreLocked(disk string) error {
+	if disk == "" || slices.Contains(c.manifest.Disks(), disk) {
+		return nil
+	}
+	_, err := c.fs.Stat(filepath.Join(disk, manifest.File))
+	if vfs.Missing(err) {
+		return nil
+	}
+	return cmp.Or(err, fmt.Errorf("%w: the extra disk %s is a store of its own; give another directory in ExtraDirs", errs.ErrLocked, disk))
 }
 
 func withoutDoubt(err error) error {

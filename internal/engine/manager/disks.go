@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/manifest"
@@ -19,6 +20,7 @@ type disks struct {
 	place
 	forNew []string // New tables may go to these.
 	own    *disk
+	lost   atomic.Pointer[error] // It is set once the catalog has found its lock or its manifest gone.
 
 	mu     sync.Mutex
 	extras map[string]*disk
@@ -87,6 +89,9 @@ func (d *disks) maintain() {
 
 // checkHeld returns vfs.ErrGone if the store has lost its manifest, its lock, or that of one of its disks.
 func (d *disks) checkHeld(of *disk) error {
+	if lost := d.lost.Load(); lost != nil {
+		return *lost
+	}
 	err := d.own.lock.Check()
 	if err == nil && of != d.own {
 		err = of.lock.Check()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -22,7 +23,13 @@ type compaction struct {
 	// is, the cleaner would pass over the whole segment.
 	drain   func()
 	running chan struct{} // It holds a token during a cleaning. It is a channel so that waiting can be given up.
+	// lastRoll is the last one for a deadline. It dates the erasures that came after it, or a steady
+	// stream of them would stay as overdue as its first, and have the log rolled without pause.
+	lastRoll atomic.Pointer[deadlineRoll]
 }
+
+// A deadlineRoll says that no record from an offset on was written before a time in milliseconds.
+type deadlineRoll struct{ offset, at int64 }
 
 // exclude runs work while no cleaning does.
 func (c *compaction) exclude(ctx context.Context, work func() error) error {
@@ -63,9 +70,14 @@ func (c *compaction) prepareForDeadline() (err error) {
 		return nil
 	}
 	active := s.Set.Active().Summary()
-	if cleaner.MustRoll(&active, &s.Set.Settings, now) || erasureOverdue(c.states, s, now) && s.ErasureEnd > active.Base {
+	last := c.lastRoll.Load()
+	erasureDue := erasureOverdue(c.states, s, now) && s.ErasureEnd > active.Base && (last == nil || settings.Apart(last.at, now, lag))
+	if cleaner.MustRoll(&active, &s.Set.Settings, now) || erasureDue {
 		err = c.opts.Reserve.LendSpare(c.log.Roll)
 		c.drain()
+		if err == nil {
+			c.lastRoll.Store(&deadlineRoll{c.states.Last().Set.Active().Base, now})
+		}
 	}
 	return errors.Join(err, c.log.RemoveTornFiles(lag))
 }
@@ -142,6 +154,9 @@ func (c *compaction) erase(ctx context.Context, force bool) error {
 		}
 	}
 	since := int64(math.MinInt64)
+	if last := c.lastRoll.Load(); last != nil && !c.states.Last().Set.Meta.Cleaning.ErasurePending(last.offset) {
+		since = last.at
+	}
 	if due && s.ErasureEnd <= end {
 		since = began // Those that are left came after the pass began.
 	}

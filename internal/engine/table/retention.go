@@ -59,7 +59,11 @@ func CheckTrim(s *state.State, offset int64) error {
 // last record goes leave the state in the step that publishes the new start.
 func (w *writer) trim(start int64, saveCursors func(start int64) error) error {
 	before := w.states.Last().Set
-	return w.opts.Reserve.Lend(func() error {
+	lend := w.opts.Reserve.Lend
+	if w.carriesMoreThanItFrees(start) {
+		lend = w.opts.Reserve.LendSpare // Or such trims of many tables would leave no room for a drop.
+	}
+	return lend(func() error {
 		if err := saveCursors(start); err != nil {
 			return err
 		}
@@ -77,6 +81,21 @@ func (w *writer) trim(start int64, saveCursors func(start int64) error) error {
 		w.log.SweepOrLater()
 		return nil
 	})
+}
+
+// carriesMoreThanItFrees reports whether the cursors that a trim writes again outweigh the segments that it removes.
+func (w *writer) carriesMoreThanItFrees(start int64) bool {
+	cursors, _ := w.cursorsBelow(start) // The trim meets the error again.
+	var growth int64
+	for i := range cursors {
+		growth += batch.SizeOf(&cursors[i])
+	}
+	for _, seg := range w.states.Last().Set.Summaries() {
+		if seg.End <= start {
+			growth -= seg.Size
+		}
+	}
+	return growth > 0
 }
 
 // rememberErasures keeps those below start pending, since a trim leaves part of a segment behind.

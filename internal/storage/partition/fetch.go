@@ -41,6 +41,12 @@ func (e Extent) Fetch(offset int64, hint Hint, generation int64, cache *Cache, r
 	for records.Reset(b); records.Next(); {
 		if records.Offset >= offset {
 			*r = records.Record
+			if seg.Generation <= generation && check(records.Raw, r.Time) != hint.Check {
+				// An intact record that is not the one indexed may be of a file that was overwritten in use.
+				if _, err := seg.Retrace(); err != nil {
+					return false, err
+				}
+			}
 			return r.Offset == offset, nil
 		}
 	}

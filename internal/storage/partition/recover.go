@@ -10,6 +10,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
 
 // Open recovers the log in dir for writing; the caller must have the only right to. Recovery first
@@ -44,6 +45,10 @@ func Open(dir string, opts Options) (*Log, error) {
 // newLog hands what an inspection found to the parts of a log.
 func newLog(in *inspection, opts Options) *Log {
 	l := &Log{shared: &shared{Options: opts, fs: in.fs, dir: in.dir}}
+	if in.point == nil || in.point.Base != in.tail.Base || in.point.Born == 0 {
+		// The first record's time stands in for the clock's, and one in the future must not delay a deadline.
+		in.tail.Born = min(in.tail.Born, l.now())
+	}
 	found := tail{in.tail, in.file, in.end}
 
 	l.recovery = &recoveryFile{shared: l.shared}
@@ -58,6 +63,7 @@ func newLog(in *inspection, opts Options) *Log {
 	set := in.newSet(max(in.meta.Settings.WithDefaults().SegmentBytes, in.fileSize+1))
 	l.segments = &segmentList{shared: l.shared, recovery: l.recovery}
 	l.segments.install(set)
+	l.segments.metaFile.Note(l.fs, filepath.Join(l.dir, logmeta.File))
 	l.watchActive(set.Active())
 	l.segments.sweepNeeded.Store(true)
 	l.sweeper = &sweeper{segments: l.segments}

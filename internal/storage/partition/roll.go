@@ -80,6 +80,9 @@ func (a *appender) rollLocked(base int64) error {
 func (l *segmentList) roll(last *tail, base int64, indexed bool) (tail, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err := l.checkFilesLocked(); err != nil {
+		return tail{}, err
+	}
 	l.sweepNeeded.Store(true)
 	file, err := l.fs.Create(logPath(l.dir, base))
 	if err != nil {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -28,6 +30,7 @@ type segmentList struct {
 	heldSince atomic.Int64
 
 	mu        sync.Mutex
+	metaFile  vfs.Owned
 	retired   []retiredSegment
 	rewriting bool // A Rewrite is writing the next generation's files, which a sweep must spare.
 }
@@ -60,7 +63,7 @@ func (l *segmentList) update(edit func(*logmeta.Meta)) error {
 
 // updateLocked is update for an edit that also lists the added segments. The caller keeps its hold on them.
 func (l *segmentList) updateLocked(edit func(*logmeta.Meta), added ...*segment.Segment) error {
-	if err := l.checkFiles(); err != nil {
+	if err := l.checkFilesLocked(); err != nil {
 		return err
 	}
 	old := l.current()
@@ -72,6 +75,7 @@ func (l *segmentList) updateLocked(edit func(*logmeta.Meta), added ...*segment.S
 	} else if err != nil {
 		return err
 	}
+	l.metaFile.Note(l.fs, filepath.Join(l.dir, logmeta.File))
 
 	segments := slices.Clone(added)
 	for _, seg := range old.Segments {

@@ -90,7 +90,7 @@ func (r *Rewrite) Close() {
 func (l *segmentList) beginRewrite() (*SegmentSet, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.checkFiles(); err != nil {
+	if err := l.checkFilesLocked(); err != nil {
 		return nil, err
 	}
 	l.rewriting = true

@@ -49,7 +49,7 @@ func (l *segmentList) beginSweep() sweep {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.checkFiles() != nil {
+	if l.checkFilesLocked() != nil {
 		return sweep{} // It is not known which metadata a crash would leave.
 	}
 	return l.beginSweepLocked(l.current().Meta)

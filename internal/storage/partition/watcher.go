@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
@@ -50,12 +51,33 @@ func (s *shared) checkFiles() error {
 		outcomes = append(outcomes, s.CheckStore())
 	}
 	for _, err := range outcomes {
-		if errors.Is(err, vfs.ErrGone) {
-			s.refuse(fmt.Errorf("%w: %w, so recent writes may be lost; see what became of it, then reopen the store", errs.ErrReadOnly, err), err)
-		}
+		s.refuseIfGone(err)
 	}
 	return s.err()
 }
 
+func (s *shared) refuseIfGone(err error) {
+	if errors.Is(err, vfs.ErrGone) {
+		s.refuse(fmt.Errorf("%w: %w, so recent writes may be lost; see what became of it, then reopen the store", errs.ErrReadOnly, err), err)
+	}
+}
+
+// checkFilesLocked is checkFiles, and also stops the log if other metadata has been put in place of its own.
+func (l *segmentList) checkFilesLocked() error {
+	if err := l.checkFiles(); err != nil {
+		return err
+	}
+	l.refuseIfGone(l.metaFile.Check(l.fs, filepath.Join(l.dir, logmeta.File), func() (bool, error) {
+		own := l.current().Meta
+		found, err := logmeta.Read(l.fs, l.dir)
+		return err == nil && found.CopyID == own.CopyID && found.Version == own.Version && slices.Equal(found.Lineage, own.Lineage), err
+	}))
+	return l.err()
+}
+
 // CheckFiles is Err, after a look at whether the files that the log writes still have their names.
-func (l *Log) CheckFiles() error { return l.checkFiles() }
+func (l *Log) CheckFiles() error {
+	l.segments.mu.Lock()
+	defer l.segments.mu.Unlock()
+	return l.segments.checkFilesLocked()
+}

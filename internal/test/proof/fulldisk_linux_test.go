@@ -82,6 +82,10 @@ func TestFullDiskFailsWritesCleanlyAndTheyResume(t *testing.T) {
 			for room := int64(0); room < 32<<10; room += 4 << 10 {
 				disk.leave(room)
 				writeUntilFull(t, l, table)
+				if room%(8<<10) == 0 {
+					// These segments are small enough to be cleaned in the reserve, unless another program has its room.
+					require.NoError(t, os.Truncate(filepath.Join(dir, "foldlog.reserve"), 0))
+				}
 				disk.leave(room)
 				if err := table.Compact(t.Context()); err != nil {
 					requireCleanlyFull(t, err)

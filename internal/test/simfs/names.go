@@ -242,14 +242,12 @@ func (d *Disk) idOf(n *node) vfs.FileID {
 }
 
 // SyncDir implements vfs.FS.
-func (p *Process) SyncDir(dir string) error {
-	return p.call(Op{Kind: OpSyncDir, Path: dir}, func() error {
-		n, err := p.disk.findDir(dir)
-		if err == nil {
-			n.syncEntries()
-		}
+func (p *Process) SyncDir(name string) error {
+	dir, err := p.OpenDir(name)
+	if err != nil {
 		return err
-	})
+	}
+	return dir.Sync()
 }
 
 // Lock implements vfs.FS.

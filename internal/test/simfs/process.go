@@ -14,6 +14,8 @@ var (
 	ErrInjected = errors.New("injected I/O error")
 	// ErrDead is the error of every call from a process that has died.
 	ErrDead = errors.New("the process is dead")
+	// ErrNoDescriptor is the error of a call that a Hook denied a file descriptor.
+	ErrNoDescriptor = errors.New("too many open files")
 	// ErrBusy is Windows' refusal to touch a file that is in use.
 	ErrBusy = errors.New("the file is in use")
 
@@ -55,6 +57,15 @@ func (k Kind) Mutates() bool {
 	return false
 }
 
+// NeedsDescriptor reports whether a call of this kind opens a file, if only for a moment.
+func (k Kind) NeedsDescriptor() bool {
+	switch k {
+	case OpOpen, OpEdit, OpCreate, OpList, OpLock, OpLocked:
+		return true
+	}
+	return false
+}
+
 // Op is a call that is about to be made.
 type Op struct {
 	Kind   Kind
@@ -91,6 +102,8 @@ const (
 	FailLate
 	// Die kills the process in place of the call. A write is cut short.
 	Die
+	// Lack returns ErrNoDescriptor in place of a call that needs one, and lets any other run.
+	Lack
 )
 
 // Hook is called before each call of a process. No lock is held: it may copy the disk, or make
@@ -186,6 +199,11 @@ func (p *Process) call(op Op, effect func() error) error {
 // faultyCall is call for an effect that depends on the fault.
 func (p *Process) faultyCall(op Op, effect func(Fault) error) error {
 	fault := p.consult(op)
+	if fault == Lack && op.Kind.NeedsDescriptor() {
+		return &fs.PathError{Op: string(op.Kind), Path: op.Path, Err: ErrNoDescriptor}
+	} else if fault == Lack {
+		fault = Proceed
+	}
 	p.disk.mu.Lock()
 	defer p.disk.mu.Unlock()
 	err := ErrDead
