@@ -45,7 +45,7 @@ func TestTopicsAreCreatedGrownDescribedAndDeleted(t *testing.T) {
 			own[config.Key] = *config.Value
 		}
 	}
-	assert.Equal(t, map[string]string{"cleanup.policy": "compact", "segment.bytes": "4096"}, own)
+	assert.Equal(t, map[string]string{"cleanup.policy": "compact", "retention.ms": "5", "segment.bytes": "4096", "min.insync.replicas": "1"}, own)
 
 	put(t, last, "k", "v")
 	dirs, err := admin.DescribeBrokerLogDirs(ctx, nodeID, nil)
@@ -180,9 +180,17 @@ func TestMissingFeaturesFailPromptlyAndLogTheRemedy(t *testing.T) {
 	n, ctx := startNode(t), patientContext(t)
 	n.table("t", nil)
 
-	fetches := newClient(t, n.address, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t")).PollFetches(ctx)
+	readOnly := startNodeIn(t, n.dir, &store.Options{ReadOnly: true}, defaultLimits)
+	fetches := newClient(t, readOnly.address, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t")).PollFetches(ctx)
 	assert.ErrorIs(t, fetches.Err(), kerr.UnsupportedVersion)
-	n.awaitLog("--partition")
+	readOnly.awaitLog("--partition")
+	w := readOnly.dial()
+	w.write(frameOf(commitOf("g", "t", 0)))
+	w.requireClosed()
+
+	newer := n.dial().ask(&kmsg.ConsumerGroupHeartbeatRequest{Group: "g"}).(*kmsg.ConsumerGroupHeartbeatResponse)
+	assert.Equal(t, kerr.UnsupportedVersion.Code, newer.ErrorCode)
+	n.awaitLog(noNewGroups)
 
 	assert.ErrorIs(t, newClient(t, n.address, kgo.TransactionalID("x")).BeginTransaction(), kerr.TransactionalIDAuthorizationFailed)
 	n.awaitLog(noTransactions)

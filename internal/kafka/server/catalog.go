@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -20,13 +21,11 @@ import (
 
 // catalog shows a store's tables as topics.
 type catalog struct {
-	store    *manager.Manager
-	logger   hclog.Logger
-	readOnly bool
+	store  *manager.Manager
+	logger hclog.Logger
 
-	// changeMu is held while a topic's partitions are made, one by one: a producer that saw only
-	// some would put keys in the wrong ones. It is taken before mu.
-	changeMu sync.RWMutex
+	// changeMu lets one client at a time create, configure or drop. It is taken before mu.
+	changeMu sync.Mutex
 
 	mu     sync.RWMutex // guards served; never held across I/O
 	served map[manifest.Key]*served
@@ -40,7 +39,7 @@ type served struct {
 }
 
 func newCatalog(store *manager.Manager, logger hclog.Logger) *catalog {
-	return &catalog{store: store, logger: logger, readOnly: store.Options().ReadOnly, served: map[manifest.Key]*served{}}
+	return &catalog{store: store, logger: logger, served: map[manifest.Key]*served{}}
 }
 
 // partition opens a partition that exists.
@@ -89,6 +88,13 @@ func (c *catalog) forget(key manifest.Key) {
 	delete(c.served, key)
 }
 
+// forgetClosed lets go of the partitions that have been dropped by other means than a request.
+func (c *catalog) forgetClosed() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.served, func(_ manifest.Key, p *served) bool { return p.Closed() != nil })
+}
+
 // A topic is a table's partitions in rising order, at least one. Some numbers may be missing, as in
 // the directory of one broker among several.
 type topic []manifest.Entry
@@ -127,11 +133,7 @@ func (ts topics) named(name string) (topic, error) {
 	return nil, refuse(kerr.UnknownTopicOrPartition, "there is no table %s", name)
 }
 
-// find looks a topic up by its name or, if that is nil, by its id.
-func (ts topics) find(name *string, id [16]byte) (topic, error) {
-	if name != nil && (*name != "" || id == [16]byte{}) {
-		return ts.named(*name)
-	}
+func (ts topics) withID(id [16]byte) (topic, error) {
 	if i := slices.IndexFunc(ts, func(t topic) bool { return t[0].ID == be.Uint64(id[8:]) && t.id() == id }); i >= 0 {
 		return ts[i], nil
 	}
@@ -145,14 +147,8 @@ func checkName(name string) error {
 	return nil
 }
 
-func (c *catalog) topics() (topics, error) {
-	c.changeMu.RLock()
-	defer c.changeMu.RUnlock()
-	return c.list()
-}
-
-// list needs changeMu.
-func (c *catalog) list() (all topics, err error) {
+// topics lists the users' tables, whoever may read them.
+func (c *catalog) topics() (all topics, err error) {
 	entries, err := c.store.Entries()
 	entries = slices.DeleteFunc(entries, func(e manifest.Entry) bool { return e.Key == manifest.Groups })
 	for len(entries) > 0 {

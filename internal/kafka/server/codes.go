@@ -24,9 +24,6 @@ func refuse(code *kerr.Error, format string, args ...any) error {
 	return &refusal{code, fmt.Sprintf(format, args...)}
 }
 
-// errReadOnly has a code that no client retries.
-var errReadOnly = refuse(kerr.TopicAuthorizationFailed, "this foldlog server was started with --read-only")
-
 // clientFaults are the engine's errors that say nothing about the store's health.
 var clientFaults = []struct {
 	err  error

@@ -3,6 +3,7 @@ package server
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,11 +11,13 @@ import (
 	"math"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -33,12 +36,16 @@ var errBadRequest = errors.New("bad request")
 
 var be = binary.BigEndian
 
-// conn is one client's connection. Other goroutines use only abort, hurry and the atomic fields.
+// conn is one client's connection. Other goroutines use only abort, close, hurry, opened and the atomic fields.
 type conn struct {
 	*Server
 	socket net.Conn
+	opened time.Time
 	in     *bufio.Reader
 	out    []byte
+
+	login    login
+	clientID []byte // of the request at hand
 
 	held         atomic.Int64              // of the server's memory
 	waitingSince atomic.Pointer[time.Time] // set while it holds memory and waits for its client
@@ -46,13 +53,29 @@ type conn struct {
 }
 
 func newConn(s *Server, socket net.Conn) *conn {
-	return &conn{Server: s, socket: socket, in: bufio.NewReaderSize(socket, bufferBytes)}
+	size := bufferBytes
+	if s.guarded() {
+		size = maxLoginBytes
+	}
+	if s.opts.TLS != nil {
+		socket = tls.Server(socket, s.opts.TLS)
+	}
+	return &conn{Server: s, socket: socket, opened: time.Now(), in: bufio.NewReaderSize(socket, size)}
 }
 
 // abort ends whatever the connection is waiting for.
 func (c *conn) abort() {
 	(*c.cancel.Load())()
-	_ = c.socket.Close()
+	c.close()
+}
+
+// close leaves out the farewell of TLS, which would wait for a client that does not read.
+func (c *conn) close() {
+	socket := c.socket
+	if secure, ok := socket.(*tls.Conn); ok {
+		socket = secure.NetConn()
+	}
+	_ = socket.Close()
 }
 
 // hurry takes no further request, and leaves a moment for the response under way.
@@ -62,13 +85,19 @@ func (c *conn) hurry() {
 }
 
 func (c *conn) serve(ctx context.Context) {
-	defer c.dismiss(c)
+	defer c.close()
+	defer c.conns.remove(c)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c.cancel.Store(&cancel)
 	defer context.AfterFunc(ctx, c.hurry)()
 
 	err := c.contain(func() error {
+		if c.guarded() {
+			if err := c.welcome(ctx); err != nil {
+				return err
+			}
+		}
 		for {
 			if err := c.serveOne(ctx); err != nil {
 				return err
@@ -91,6 +120,11 @@ func (c *conn) serveOne(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	if err := c.renewUser(); err != nil {
+		return err
+	}
+	c.clientID = r.clientID
+	defer func() { c.clientID = nil }() // It would keep a large request in memory.
 	return r.api.answer(c, ctx, r)
 }
 
@@ -132,6 +166,9 @@ func (c *conn) receive(ctx context.Context, deadline time.Time) (request, error)
 	}
 	head, _ = c.in.Peek(sizeBytes + headerBytes)
 	r, err := c.identify(head[sizeBytes:])
+	if err == nil && c.anonymous() {
+		err = checkAnonymous(r.key, size)
+	}
 	if err != nil {
 		return r, err
 	}
@@ -173,7 +210,7 @@ func (c *conn) readFrame(ctx context.Context, size int, memory int64, deadline t
 
 // A piece is part of a response.
 type piece struct {
-	// bytes may be mapped, and are then touched only by the kernel, which reports a fault as an error.
+	// bytes may be mapped. Then only the kernel touches them, which reports a fault as an error, or writeCopies.
 	bytes    []byte
 	segment  *segment.Segment // whose memory bytes are, if any
 	position int64
@@ -226,6 +263,9 @@ func (c *conn) write(pieces []piece) error {
 		_, err := c.socket.Write(pieces[0].bytes)
 		return err
 	}
+	if _, direct := c.socket.(*net.TCPConn); !direct {
+		return c.writeCopies(pieces)
+	}
 	var pending net.Buffers
 	for _, p := range pieces {
 		var file *os.File
@@ -241,6 +281,33 @@ func (c *conn) write(pieces []piece) error {
 	_, err := pending.WriteTo(c.socket)
 	return err
 }
+
+// writeCopies is write for a socket that reads the bytes in this process, as TLS does. A fault on
+// mapped memory in there would end the process.
+func (c *conn) writeCopies(pieces []piece) error {
+	buffer := copyBuffers.Get().(*[bufferBytes]byte)
+	defer copyBuffers.Put(buffer)
+	filled := 0
+	for _, p := range pieces {
+		for rest := p.bytes; len(rest) > 0; {
+			n := min(len(rest), len(buffer)-filled)
+			if err := vfs.Guard(func() error { copy(buffer[filled:], rest[:n]); return nil }); err != nil {
+				return err
+			}
+			filled, rest = (filled+n)%len(buffer), rest[n:]
+			if filled > 0 {
+				continue
+			}
+			if _, err := c.socket.Write(buffer[:]); err != nil {
+				return err
+			}
+		}
+	}
+	_, err := c.socket.Write(buffer[:filled])
+	return err
+}
+
+var copyBuffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
 
 // sendFile writes what is pending, then p from its file, which it closes.
 func (c *conn) sendFile(pending *net.Buffers, file *os.File, p piece) error {

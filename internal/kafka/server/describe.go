@@ -10,76 +10,27 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
 )
 
-// fixedSettings are Kafka's settings that have one possible value here.
-var fixedSettings = map[string]string{
-	"message.timestamp.type":         "CreateTime",
-	"min.insync.replicas":            "1",
-	"unclean.leader.election.enable": "false",
-}
-
-func settingsOf(configs []kmsg.CreateTopicsRequestTopicConfig) (settings.Settings, error) {
-	s, values := topicDefaults, map[string]string{}
-	for _, config := range configs {
-		switch only, fixed := fixedSettings[config.Name]; {
-		case config.Value == nil:
-			return s, refuse(kerr.InvalidConfig, "%.100s has no value", config.Name)
-		case !fixed:
-			values[config.Name] = *config.Value
-		case *config.Value != only:
-			return s, refuse(kerr.InvalidConfig, "%s can only be %s", config.Name, only)
-		}
-	}
-	err := s.SetAll(values)
-	if err = cmp.Or(err, s.Validate()); err != nil {
-		return s, refuse(kerr.InvalidConfig, "%v", err)
-	}
-	return s, nil
-}
-
-// describeSettings marks the policy, and whatever is not the default, as the topic's own.
-func describeSettings(s settings.Settings) (configs []kmsg.DescribeConfigsResponseResourceConfig) {
-	values, defaults := s.Properties(), topicDefaults.Properties()
-	delete(defaults, "cleanup.policy")
-	if s.Codec() == batch.None {
-		// Kafka's name for it: a client's batch keeps its codec.
-		values["compression.type"], defaults["compression.type"] = "producer", "producer"
-	}
-	maps.Copy(values, fixedSettings)
-	maps.Copy(defaults, fixedSettings)
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		config := kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: new(values[name]), Source: kmsg.ConfigSourceDynamicTopicConfig}
-		if values[name] == defaults[name] {
-			config.IsDefault, config.Source = true, kmsg.ConfigSourceDefaultConfig
-		}
-		configs = append(configs, config)
-	}
-	return configs
-}
-
-// settings are those of the topic's first partition.
-func (c *catalog) settings(t topic) (settings.Settings, error) {
+// configs are those of the topic's first partition.
+func (c *catalog) configs(t topic) (configs, settings.Settings, error) {
 	_, state, err := c.pin(t.name(), int32(t[0].Partition))
 	if err != nil {
-		return settings.Settings{}, err
+		return nil, settings.Settings{}, err
 	}
 	defer state.Release()
-	return state.Set.Meta.Settings, nil
+	return configsOf(state.Set.Meta), state.Set.Meta.Settings, nil
 }
 
 func (c *conn) describeConfigs(_ context.Context, r *kmsg.DescribeConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeConfigsResponse()
-	all, listErr := c.catalog.topics()
-	identity := func(r kmsg.DescribeConfigsRequestResource) string {
-		return r.ResourceType.String() + " " + r.ResourceName
-	}
+	all, listErr := c.topics()
+	identity := func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
 	for _, asked := range distinct(r.Resources, identity) {
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		configs, err := c.configsOf(all, asked)
+		configs, err := c.describeResource(all, asked)
 		answer.ErrorCode, answer.ErrorMessage = c.explain(cmp.Or(listErr, err))
 		for _, config := range configs {
 			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, config.Name) {
@@ -91,18 +42,18 @@ func (c *conn) describeConfigs(_ context.Context, r *kmsg.DescribeConfigsRequest
 	return response
 }
 
-func (c *conn) configsOf(all topics, asked kmsg.DescribeConfigsRequestResource) ([]kmsg.DescribeConfigsResponseResourceConfig, error) {
+func (c *conn) describeResource(all topics, asked kmsg.DescribeConfigsRequestResource) ([]kmsg.DescribeConfigsResponseResourceConfig, error) {
 	switch asked.ResourceType {
 	case kmsg.ConfigResourceTypeTopic:
-		t, err := all.named(asked.ResourceName)
+		t, err := c.named(all, asked.ResourceName)
 		if err != nil {
 			return nil, err
 		}
-		s, err := c.catalog.settings(t)
+		cs, _, err := c.catalog.configs(t)
 		if err != nil {
 			return nil, err
 		}
-		return describeSettings(s), nil
+		return cs.describe(), nil
 	case kmsg.ConfigResourceTypeBroker:
 		if asked.ResourceName == "" || asked.ResourceName == strconv.Itoa(nodeID) {
 			return nil, nil
@@ -114,7 +65,7 @@ func (c *conn) configsOf(all topics, asked kmsg.DescribeConfigsRequestResource) 
 // describeLogDirs leaves out a partition that cannot be opened, as a broker does one that is offline.
 func (c *conn) describeLogDirs(_ context.Context, r *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeLogDirsResponse()
-	all, err := c.catalog.topics()
+	all, err := c.topics()
 	response.ErrorCode = c.code(err)
 	wanted := map[manifest.Key]bool{}
 	for _, t := range r.Topics {

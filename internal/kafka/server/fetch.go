@@ -124,8 +124,10 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 func (c *conn) gather(f *fetchRequest) *fetchBuilder {
 	g := &fetchBuilder{conn: c, room: f.maxBytes, noLoneEmpty: f.noLoneEmpty}
 	f.each(func(topic string, p *fetchPartition) {
-		var err error
-		p.served, p.state, err = c.catalog.pin(topic, p.number)
+		err := c.mayRead(topic)
+		if err == nil {
+			p.served, p.state, err = c.catalog.pin(topic, p.number)
+		}
 		if err == nil {
 			p.pieces, err = g.read(p)
 		}

@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/kafka/group"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/store"
 )
@@ -55,6 +57,25 @@ func samples() []kmsg.Request {
 		kmsg.NewPtrListPartitionReassignmentsRequest(),
 		kmsg.NewPtrDescribeClusterRequest(),
 		&kmsg.DescribeTopicPartitionsRequest{Topics: []kmsg.DescribeTopicPartitionsRequestTopic{{Topic: name}}, ResponsePartitionLimit: 1},
+		&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("n,,n=reader,r=nonce")},
+		&kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 1}}}}},
+		&kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, Configs: []kmsg.AlterConfigsRequestResourceConfig{{Name: "preallocate", Value: new("true")}},
+		}}},
+		&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name,
+			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: policyName, Op: kmsg.IncrementalAlterConfigOpAppend, Value: new("delete")}},
+		}}},
+		commitOf("h", name, 1),
+		&kmsg.OffsetFetchRequest{Group: "h", Topics: []kmsg.OffsetFetchRequestTopic{{Topic: name, Partitions: []int32{0, 1}}}},
+		joinOf("g"),
+		&kmsg.SyncGroupRequest{Group: "g", Generation: 1, MemberID: "m", GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: "m"}}},
+		&kmsg.HeartbeatRequest{Group: "g", Generation: 1, MemberID: "m"},
+		&kmsg.LeaveGroupRequest{Group: "g", MemberID: "m", Members: []kmsg.LeaveGroupRequestMember{{InstanceID: new("i")}}},
+		&kmsg.DescribeGroupsRequest{Groups: []string{"g"}},
+		&kmsg.ListGroupsRequest{StatesFilter: []string{"stable"}},
+		&kmsg.DeleteGroupsRequest{Groups: []string{"g"}},
+		&kmsg.ConsumerGroupHeartbeatRequest{Group: "g"},
 	}
 }
 
@@ -62,10 +83,13 @@ func TestEveryOfferedVersionIsAnswered(t *testing.T) {
 	n := startNode(t)
 	put(t, n.table("t", nil), "a", "1")
 	w := n.dial()
-	for _, offered := range versions().ApiKeys {
+	for _, offered := range n.versions().ApiKeys {
 		i := slices.IndexFunc(samples(), func(r kmsg.Request) bool { return r.Key() == offered.ApiKey })
 		require.GreaterOrEqual(t, i, 0, "no sample of %s", kmsg.NameForKey(offered.ApiKey))
 		for r, version := samples()[i], offered.MinVersion; version <= offered.MaxVersion; version++ {
+			if join, ok := r.(*kmsg.JoinGroupRequest); ok {
+				join.Group = fmt.Sprint(version) // A second member would wait for the first.
+			}
 			r.SetVersion(version)
 			w.ask(r)
 		}
@@ -94,7 +118,13 @@ func FuzzRequests(f *testing.F) {
 		apply(t, table, func(b *store.Batch) { b.Erase("a") })
 
 		var log syncBuffer
-		s := New(m, hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Error}))
+		s, err := New(m, Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Error})})
+		require.NoError(t, err)
+		// With a member in group g, a request gets further into the coordinator.
+		member := joinOf("g")
+		member.InstanceID = new("i")
+		_, err = s.groups.Join(group.Caller{}, member)
+		require.NoError(t, err)
 		exchange(t, s, append(be.AppendUint32(nil, uint32(len(request))), request...))
 		exchange(t, s, frameOf(produceOf("t", resealed(slices.Clone(records)))), frameOf(fetchOf("t", 0, 1<<20)))
 		require.Empty(t, log.String())

@@ -66,11 +66,15 @@ func openSimulated(tb testing.TB, disk *simfs.Disk) *manager.Manager {
 	return m
 }
 
-func serveStore(tb testing.TB, s *store.Store, l limits) *node {
+func serveStore(tb testing.TB, s *store.Store, l limits) *node { return serveWith(tb, s, l, Options{}) }
+
+func serveWith(tb testing.TB, s *store.Store, l limits, opts Options) *node {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(tb, err)
 	n := &node{tb: tb, dir: (*manager.Manager)(s).Dir(), store: s, address: listener.Addr().String()}
-	n.Server = New((*manager.Manager)(s), hclog.New(&hclog.LoggerOptions{Output: &n.log}))
+	opts.Logger = hclog.New(&hclog.LoggerOptions{Output: &n.log})
+	n.Server, err = New((*manager.Manager)(s), opts)
+	require.NoError(tb, err)
 	n.limits = l
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)

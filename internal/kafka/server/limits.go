@@ -9,10 +9,11 @@ import (
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
-// The limits that docs/kafka.md states.
+// The limits that docs/serve.md states.
 const (
 	maxProduceBytes = 100 << 20
 	maxRequestBytes = 1 << 20 // of any other request
+	maxLoginBytes   = 4 << 10 // of one before authentication
 	maxEntries      = 20_000  // in all the arrays of one request
 	maxInflatedSize = batch.MaxPlainBytes
 	maxFetchBytes   = 55 << 20
@@ -25,6 +26,9 @@ const (
 	maxInflaters = 4 // produced batches being decompressed
 	maxSifters   = 8 // runs of a segment being checked for a fetch
 	maxSearches  = 4 // lookups by time
+
+	// maxLogins bounds the cores that the checking of passwords can take.
+	maxLogins = 1
 )
 
 // limits are those that tests lower.
@@ -34,10 +38,16 @@ type limits struct {
 	idle        time.Duration // between requests
 	transfer    time.Duration // to receive a request, or to send a response
 	stall       time.Duration // the same, for one that holds memory which another needs
+
+	strangers  int           // connections that have yet to get through TLS or SASL
+	login      time.Duration // for one to get through
+	loginGrace time.Duration // the same, while another needs its place
+	loginPause time.Duration // before a failure is reported, to slow down the guessing of passwords
 }
 
 var defaultLimits = limits{
 	connections: 1024, memory: 512 << 20, idle: 10 * time.Minute, transfer: 30 * time.Second, stall: 2 * time.Second,
+	strangers: 256, login: 10 * time.Second, loginGrace: time.Second, loginPause: 100 * time.Millisecond,
 }
 
 // memoryPoll is how often a connection that lacks memory asks again.
@@ -87,18 +97,7 @@ func (c *conn) reserve(ctx context.Context, n int64, deadline time.Time) error {
 
 // makeRoom closes the connections that hold memory while they wait for their client, and pauses.
 func (s *Server) makeRoom(ctx context.Context) error {
-	var stalled []*conn
-	s.mu.Lock()
-	if time.Since(s.evicted) >= memoryPoll {
-		s.evicted = time.Now()
-		for c := range s.conns {
-			if since := c.waitingSince.Load(); since != nil && time.Since(*since) > s.limits.stall {
-				stalled = append(stalled, c)
-			}
-		}
-	}
-	s.mu.Unlock()
-	for _, c := range stalled {
+	for _, c := range s.conns.stalled(s.limits.stall) {
 		s.warn("closed a stalled connection, as others need its memory", "client", c.socket.RemoteAddr())
 		c.abort()
 	}

@@ -45,7 +45,7 @@ func TestBadRequestCostsOnlyItsConnection(t *testing.T) {
 		"cut short":          claiming(len(good)-sizeBytes-2, good),
 		"unknown key":        slices.Concat(good[:4], []byte{0x7f, 0}, good[6:]),
 		"unknown version":    frameOf(&kmsg.FetchRequest{Version: 99}),
-		"group":              frameOf(kmsg.NewPtrJoinGroupRequest()),
+		"group":              frameOf(kmsg.NewPtrShareGroupHeartbeatRequest()),
 		"claimed array":      append(metadata[:len(metadata)-4:len(metadata)-4], 0x7f, 0xff, 0xff, 0xff),
 		"long produce array": frameOf(produce),
 		"long fetch array":   frameOf(fetch),

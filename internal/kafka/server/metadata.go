@@ -12,8 +12,11 @@ import (
 
 var thisNode = []int32{nodeID}
 
-// address is the one at which the client reached the server, and so can again.
+// address is the advertised one, or else the one at which the client reached the server, and so can again.
 func (c *conn) address() (host string, port int32) {
+	if c.advertised != (Endpoint{}) {
+		return c.advertised.host, c.advertised.port
+	}
 	if local, ok := c.socket.LocalAddr().(*net.TCPAddr); ok {
 		return local.IP.String(), int32(local.Port)
 	}
@@ -26,7 +29,7 @@ func (c *conn) metadata(ctx context.Context, r *kmsg.MetadataRequest) kmsg.Respo
 	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: nodeID, Host: host, Port: port}}
 	response.ClusterID, response.ControllerID = new(c.catalog.clusterID()), nodeID
 
-	all, listErr := c.catalog.topics()
+	all, listErr := c.topics()
 	if r.Topics == nil || r.Version == 0 && len(r.Topics) == 0 {
 		response.ErrorCode = c.code(listErr)
 		for _, t := range all {
@@ -34,12 +37,13 @@ func (c *conn) metadata(ctx context.Context, r *kmsg.MetadataRequest) kmsg.Respo
 		}
 		return response
 	}
-	create := (r.AllowAutoTopicCreation || r.Version < 4) && !c.catalog.readOnly
+	create := r.AllowAutoTopicCreation || r.Version < 4
 	described := map[string]bool{}
 	for _, asked := range r.Topics {
-		t, err := all.find(asked.Topic, asked.TopicID)
-		if err = cmp.Or(listErr, err); create && c.code(err) == kerr.UnknownTopicOrPartition.Code {
-			t, err = c.catalog.ensure(ctx, *asked.Topic)
+		t, err := c.find(all, asked.Topic, asked.TopicID)
+		err = cmp.Or(listErr, err)
+		if create && listErr == nil && c.code(err) == kerr.UnknownTopicOrPartition.Code && c.mayWrite(*asked.Topic) == nil {
+			t, err = c.ensure(ctx, *asked.Topic)
 		}
 		if err != nil {
 			missing := kmsg.NewMetadataResponseTopic()
@@ -83,7 +87,7 @@ func (c *conn) describeCluster(_ context.Context, r *kmsg.DescribeClusterRequest
 // describeTopicPartitions is Metadata in pages.
 func (c *conn) describeTopicPartitions(_ context.Context, r *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeTopicPartitionsResponse()
-	all, listErr := c.catalog.topics()
+	all, listErr := c.topics()
 	from := cmp.Or(r.Cursor, new(kmsg.DescribeTopicPartitionsRequestCursor))
 	room := int(max(r.ResponsePartitionLimit, 1))
 	for _, name := range namesToDescribe(r, all) {
@@ -91,7 +95,7 @@ func (c *conn) describeTopicPartitions(_ context.Context, r *kmsg.DescribeTopicP
 			continue
 		}
 		answer := kmsg.NewDescribeTopicPartitionsResponseTopic()
-		t, err := all.named(name)
+		t, err := c.named(all, name)
 		answer.Topic, answer.ErrorCode = &name, c.code(cmp.Or(listErr, err))
 		if err != nil {
 			response.Topics = append(response.Topics, answer)

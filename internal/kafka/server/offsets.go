@@ -47,6 +47,9 @@ func (c *conn) listOffsets(ctx context.Context, r *kmsg.ListOffsetsRequest) kmsg
 }
 
 func (c *conn) lookUp(ctx context.Context, topic string, n int32, ask int64) (found mark, err error) {
+	if err := c.mayRead(topic); err != nil {
+		return noMark, err
+	}
 	_, state, err := c.catalog.pin(topic, n)
 	if err != nil {
 		return noMark, err

@@ -102,8 +102,9 @@ func (c *conn) store(p *produceRequest, topic string, records []byte, answer *km
 		return c.refuseTransaction()
 	case p.acks < -1 || p.acks > 1:
 		return refuse(kerr.InvalidRequiredAcks, "acks is %d; use 0, 1 or all", p.acks)
-	case c.catalog.readOnly:
-		return errReadOnly
+	}
+	if err := c.mayWrite(topic); err != nil {
+		return err
 	}
 	t, err := c.catalog.partition(topic, answer.Partition)
 	if errors.Is(err, errs.ErrCorrupt) {

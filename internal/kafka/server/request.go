@@ -18,10 +18,13 @@ type api struct {
 	answer      func(*conn, context.Context, request) error
 
 	flexibleFrom int16
+	ofGroups     bool // It is offered only where there is a coordinator.
 }
 
-// kmsgMemory covers kmsg, which makes a struct and a map of tags from as little as four bytes.
-func kmsgMemory(size int64) int64 { return 128 * size }
+// kmsgExpansion covers kmsg, which makes a struct and a map of tags from as little as four bytes.
+const kmsgExpansion = 128
+
+func kmsgMemory(size int64) int64 { return kmsgExpansion * size }
 
 // decoderMemory covers a decoder, which gives up at maxEntries.
 func decoderMemory(size int64) int64 {
@@ -51,6 +54,26 @@ func init() {
 		decoded(0, 0, (*conn).listReassignments),
 		decoded(0, 2, (*conn).describeCluster),
 		decoded(0, 0, (*conn).describeTopicPartitions),
+		decoded(0, 2, (*conn).saslAuthenticate),
+		decoded(0, 2, (*conn).deleteRecords),
+		decoded(0, 2, (*conn).alterConfigs),
+		decoded(0, 1, (*conn).incrementalAlterConfigs),
+	}
+	for _, a := range []api{
+		// Later versions of the first two are for the newer protocol of groups, and for several at once.
+		decoded(2, 8, (*conn).offsetCommit),
+		decoded(1, 7, (*conn).offsetFetch),
+		decoded(0, 9, (*conn).joinGroup),
+		decoded(0, 5, (*conn).syncGroup),
+		decoded(0, 4, (*conn).heartbeat),
+		decoded(0, 5, (*conn).leaveGroup),
+		decoded(0, 5, (*conn).describeGroups),
+		decoded(0, 5, (*conn).listGroups),
+		decoded(0, 2, (*conn).deleteGroups),
+		decoded(0, 1, (*conn).consumerGroupHeartbeat),
+	} {
+		a.ofGroups = true
+		apis = append(apis, a)
 	}
 	for i := range apis {
 		a := &apis[i]
@@ -103,6 +126,7 @@ type request struct {
 	version     int16
 	flexible    bool
 	correlation uint32
+	clientID    []byte
 	body        []byte
 }
 
@@ -112,7 +136,7 @@ func (c *conn) identify(head []byte) (request, error) {
 	for i := range apis {
 		a := &apis[i]
 		switch {
-		case a.key != r.key:
+		case a.key != r.key, !c.offers(a):
 			continue
 		case r.version >= a.least && r.version <= a.most:
 			r.api, r.flexible = a, r.version >= a.flexibleFrom
@@ -130,7 +154,7 @@ func (c *conn) identify(head []byte) (request, error) {
 // open finds the body in what follows the fixed part of the header.
 func (r *request) open(rest []byte) error {
 	d := decoder{Reader: kbin.Reader{Src: rest}, flexible: r.flexible}
-	d.Span(max(int(d.Int16()), 0)) // the client's id
+	r.clientID = d.Span(max(int(d.Int16()), 0))
 	d.skipTags()
 	r.body = d.Src
 	if !d.Ok() {
@@ -148,20 +172,24 @@ func (r *request) tooLong() error {
 }
 
 func (c *conn) apiVersions(context.Context, *kmsg.ApiVersionsRequest) kmsg.Response {
-	return versions()
+	return c.versions()
 }
 
 // offerVersions answers an ApiVersions request from a later Kafka, in the version that all can read.
 func (c *conn) offerVersions(ctx context.Context, r request) error {
-	response := versions()
+	response := c.versions()
 	response.ErrorCode = kerr.UnsupportedVersion.Code
 	return c.reply(ctx, r, response)
 }
 
-func versions() *kmsg.ApiVersionsResponse {
+func (s *Server) offers(a *api) bool { return s.groups != nil || !a.ofGroups }
+
+func (s *Server) versions() *kmsg.ApiVersionsResponse {
 	response := kmsg.NewPtrApiVersionsResponse()
 	for _, a := range apis {
-		response.ApiKeys = append(response.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: int16(a.key), MinVersion: a.least, MaxVersion: a.most})
+		if s.offers(&a) {
+			response.ApiKeys = append(response.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: int16(a.key), MinVersion: a.least, MaxVersion: a.most})
+		}
 	}
 	return response
 }

@@ -9,21 +9,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/format/settings"
 )
 
-// topicDefaults keep every record, as someone who names no cleanup.policy expects of a topic.
-var topicDefaults = settings.Settings{KeepHistory: true}
-
-// change runs edit on the current topics, with no other change beside it.
-func (c *catalog) change(ctx context.Context, edit func(topics) error) error {
-	if c.readOnly {
-		return errReadOnly
+// change runs edit on the current topics if the client may change the named one, with no other
+// client's change beside it.
+func (c *conn) change(ctx context.Context, name string, edit func(topics) error) error {
+	if err := c.mayWrite(name); err != nil {
+		return err
 	}
-	c.changeMu.Lock()
-	defer c.changeMu.Unlock()
-	all, err := c.list()
+	c.catalog.changeMu.Lock()
+	defer c.catalog.changeMu.Unlock()
+	all, err := c.catalog.topics()
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
@@ -35,10 +33,12 @@ type layout struct {
 	name       string
 	partitions int
 	settings   settings.Settings
+	stated     configs
 	dryRun     bool
 }
 
-// build needs changeMu. It makes the partitions that existing, which may be nil, lacks.
+// build needs changeMu. It makes the partitions that existing, which may be nil, lacks. They come in
+// one commit, since a producer that saw only some would put keys in the wrong ones.
 func (c *catalog) build(all topics, existing topic, l layout) error {
 	total := l.partitions - len(existing)
 	for _, t := range all {
@@ -52,50 +52,59 @@ func (c *catalog) build(all topics, existing topic, l layout) error {
 	case l.dryRun:
 		return nil
 	}
+	var missing []int
 	for n := range l.partitions {
-		if existing.has(n) {
-			continue
+		if !existing.has(n) {
+			missing = append(missing, n)
 		}
-		if _, err := c.store.Partition(manifest.Key{Name: l.name, Partition: n}, &l.settings); err != nil {
-			if existing == nil && n > 0 {
-				err = errors.Join(err, c.store.Drop(l.name))
-			}
-			return err
-		}
+	}
+	if err := c.store.Create(l.name, missing, l.settings, l.stated); errors.Is(err, errs.ErrConflict) {
+		return errExists(l.name) // The program that has the store came first.
+	} else if err != nil {
+		return err
 	}
 	c.logger.Info("made a table's partitions", "table", l.name, "partitions", l.partitions, "cleanup.policy", l.settings.Properties()["cleanup.policy"])
 	return nil
 }
 
-// create returns the new topic, or nil after a dry run. If the topic exists, it comes with the error.
-func (c *catalog) create(ctx context.Context, l layout) (t topic, err error) {
-	err = c.change(ctx, func(all topics) error {
-		t, _ = all.named(l.name)
-		if t != nil {
-			return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", l.name)
+// errExists has a broker's words, which some clients look for.
+func errExists(name string) error {
+	return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
+}
+
+// create returns the new topic, or nil after a dry run.
+func (c *conn) create(ctx context.Context, l layout) (t topic, err error) {
+	err = c.change(ctx, l.name, func(all topics) error {
+		if existing, _ := all.named(l.name); existing != nil {
+			return errExists(l.name)
 		}
 		if err := checkName(l.name); err != nil {
 			return err
 		}
-		if err := c.build(all, nil, l); err != nil || l.dryRun {
+		if err := c.catalog.build(all, nil, l); err != nil || l.dryRun {
 			return err
 		}
-		all, err := c.list()
-		if err == nil {
-			t, err = all.named(l.name)
-		}
+		t, err = c.catalog.topic(l.name)
 		return err
 	})
 	return t, err
 }
 
-// ensure returns a topic, which it makes with the defaults if need be.
-func (c *catalog) ensure(ctx context.Context, name string) (topic, error) {
-	t, err := c.create(ctx, layout{name: name, partitions: 1, settings: topicDefaults})
-	if t != nil {
-		return t, nil
+func (c *catalog) topic(name string) (topic, error) {
+	all, err := c.topics()
+	if err != nil {
+		return nil, err
 	}
-	return nil, err
+	return all.named(name)
+}
+
+// ensure returns a topic, which it makes with the defaults if need be.
+func (c *conn) ensure(ctx context.Context, name string) (topic, error) {
+	t, err := c.create(ctx, layout{name: name, partitions: 1, settings: topicDefaults})
+	if c.code(err) == kerr.TopicAlreadyExists.Code {
+		return c.catalog.topic(name)
+	}
+	return t, err
 }
 
 func (c *conn) createTopics(ctx context.Context, r *kmsg.CreateTopicsRequest) kmsg.Response {
@@ -111,13 +120,13 @@ func (c *conn) createTopics(ctx context.Context, r *kmsg.CreateTopicsRequest) km
 			err = errNamedTwice
 		}
 		if err == nil {
-			t, err = c.catalog.create(ctx, l)
+			t, err = c.create(ctx, l)
 		}
 		answer.Topic = asked.Topic
 		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
 		if err == nil {
 			answer.NumPartitions, answer.ReplicationFactor = int32(l.partitions), 1
-			for _, config := range describeSettings(l.settings) {
+			for _, config := range l.stated.describe() {
 				answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: config.Value, Source: int8(config.Source)})
 			}
 		}
@@ -131,7 +140,7 @@ func (c *conn) createTopics(ctx context.Context, r *kmsg.CreateTopicsRequest) km
 
 func layoutOf(t kmsg.CreateTopicsRequestTopic) (l layout, err error) {
 	const unset = -1
-	l = layout{name: t.Topic, partitions: int(t.NumPartitions)}
+	l = layout{name: t.Topic, partitions: int(t.NumPartitions), stated: configs{}}
 	if t.NumPartitions == unset {
 		l.partitions = max(len(t.ReplicaAssignment), 1)
 	}
@@ -143,7 +152,12 @@ func layoutOf(t kmsg.CreateTopicsRequestTopic) (l layout, err error) {
 			return l, errAssignment
 		}
 	}
-	l.settings, err = settingsOf(t.Configs)
+	for _, config := range t.Configs {
+		if err := l.stated.set(config.Name, config.Value); err != nil {
+			return l, err
+		}
+	}
+	l.settings, err = l.stated.settings()
 	return l, err
 }
 
@@ -157,7 +171,7 @@ func (c *conn) createPartitions(ctx context.Context, r *kmsg.CreatePartitionsReq
 	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
 	twice := repeated(r.Topics, name)
 	for _, asked := range distinct(r.Topics, name) {
-		err := c.catalog.change(ctx, func(all topics) error {
+		err := c.change(ctx, asked.Topic, func(all topics) error {
 			if twice[asked.Topic] {
 				return errNamedTwice
 			}
@@ -173,11 +187,11 @@ func (c *conn) createPartitions(ctx context.Context, r *kmsg.CreatePartitionsReq
 					return errAssignment
 				}
 			}
-			s, err := c.catalog.settings(t)
+			cs, s, err := c.catalog.configs(t)
 			if err != nil {
 				return err
 			}
-			return c.catalog.build(all, t, layout{t.name(), int(asked.Count), s, r.ValidateOnly})
+			return c.catalog.build(all, t, layout{t.name(), int(asked.Count), s, cs, r.ValidateOnly})
 		})
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
 		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
@@ -191,22 +205,28 @@ func (c *conn) deleteTopics(ctx context.Context, r *kmsg.DeleteTopicsRequest) km
 	for _, name := range r.TopicNames {
 		r.Topics = append(r.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
+	visible, listErr := c.topics()
 	for _, asked := range r.Topics {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID}
-		answer.ErrorCode, answer.ErrorMessage = c.explain(c.catalog.change(ctx, func(all topics) error {
-			t, err := all.find(asked.Topic, asked.TopicID)
-			if err != nil {
-				return err
-			}
+		t, err := c.find(visible, asked.Topic, asked.TopicID)
+		if c.opts.ReadOnly {
+			err = errReadOnly
+		}
+		if err = cmp.Or(listErr, err); err == nil {
 			answer.Topic, answer.TopicID = new(t.name()), t.id()
-			return c.catalog.drop(t)
-		}))
+			err = c.change(ctx, t.name(), func(all topics) error { return c.catalog.drop(all, t) })
+		}
+		answer.ErrorCode, answer.ErrorMessage = c.explain(err)
 		response.Topics = append(response.Topics, answer)
 	}
 	return response
 }
 
-func (c *catalog) drop(t topic) error {
+// drop spares a table that has taken the name of t since that was looked up.
+func (c *catalog) drop(all topics, t topic) error {
+	if now, err := all.named(t.name()); err != nil || now.id() != t.id() {
+		return refuse(kerr.UnknownTopicOrPartition, "table %s has been dropped already", t.name())
+	}
 	if err := c.store.Drop(t.name()); err != nil {
 		return err
 	}

@@ -12,10 +12,12 @@ import (
 
 // What a client is told, and the log says, of each feature that the server lacks.
 const (
-	noGroups       = "foldlog has no consumer groups; assign partitions instead (--partition, or kcat -C), and keep offsets in the client"
+	noGroups       = "foldlog has no consumer groups on a read-only store; assign partitions instead (--partition, or kcat -C), and keep offsets in the client"
+	noNewGroups    = "foldlog has only the classic protocol of groups; set group.protocol=classic"
 	noTransactions = "foldlog has no client transactions; unset transactional.id (one batch is atomic, and idempotent producers work)"
-	noSASL         = "foldlog has no authentication; connect with security.protocol=PLAINTEXT"
-	noTLS          = "foldlog has no TLS; connect with security.protocol=PLAINTEXT"
+	noSASL         = "this foldlog server has no users; connect with security.protocol=PLAINTEXT or SSL"
+	noMechanism    = "foldlog has SCRAM-SHA-256 and SCRAM-SHA-512, and PLAIN over TLS only; set sasl.mechanism to one of them"
+	noTLS          = "this foldlog server has no TLS; connect with security.protocol=PLAINTEXT or SASL_PLAINTEXT"
 )
 
 // lack logs the remedy, and returns it under a code that clients do not retry.
@@ -24,32 +26,23 @@ func (c *conn) lack(code *kerr.Error, remedy string) error {
 	return &refusal{code, remedy}
 }
 
-func (c *conn) refuseGroup() error { return c.lack(kerr.UnsupportedVersion, noGroups) }
+func (c *conn) refuseGroup() error {
+	if c.groups == nil {
+		return c.lack(kerr.UnsupportedVersion, noGroups)
+	}
+	return c.lack(kerr.UnsupportedVersion, noNewGroups)
+}
 
 // refuseTransaction uses the one code on which librdkafka gives up.
 func (c *conn) refuseTransaction() error {
 	return c.lack(kerr.TransactionalIDAuthorizationFailed, noTransactions)
 }
 
-// findCoordinator is where every use of groups and of transactions begins.
-func (c *conn) findCoordinator(_ context.Context, r *kmsg.FindCoordinatorRequest) kmsg.Response {
-	const transaction = 1
-	refuse := c.refuseGroup
-	if r.CoordinatorType == transaction {
-		refuse = c.refuseTransaction
-	}
-	code, message := c.explain(refuse())
-	response := &kmsg.FindCoordinatorResponse{ErrorCode: code, ErrorMessage: message, NodeID: -1, Port: -1}
-	for _, key := range r.CoordinatorKeys {
-		response.Coordinators = append(response.Coordinators, kmsg.FindCoordinatorResponseCoordinator{
-			Key: key, NodeID: -1, Port: -1, ErrorCode: code, ErrorMessage: message,
-		})
-	}
+// consumerGroupHeartbeat is offered only to be refused: where it is not, librdkafka waits for ever.
+func (c *conn) consumerGroupHeartbeat(context.Context, *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
+	response := kmsg.NewPtrConsumerGroupHeartbeatResponse()
+	response.ErrorCode, response.ErrorMessage = c.explain(c.refuseGroup())
 	return response
-}
-
-func (c *conn) saslHandshake(context.Context, *kmsg.SASLHandshakeRequest) kmsg.Response {
-	return &kmsg.SASLHandshakeResponse{ErrorCode: c.code(c.lack(kerr.UnsupportedSaslMechanism, noSASL))}
 }
 
 // refuseAPI is for a client that sends what ApiVersions did not offer.

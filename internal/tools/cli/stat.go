@@ -19,8 +19,9 @@ func (a *app) statCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stat [TABLE]",
 		Short: "Show sizes, or draw one table's log",
-		Long: `Show the size of each table, by directory. With TABLE, draw its segments, and
-say what retention and the cleaner will do next and where its cursors stand.`,
+		Long: `Show the size of each table, by directory, and the lag of each consumer group.
+With TABLE, draw its segments, and say what retention and the cleaner will do
+next and where its cursors stand.`,
 		Example: `  foldlog stat
   foldlog stat orders --json | jq '.segment_list[]'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -35,8 +36,9 @@ say what retention and the cleaner will do next and where its cursors stand.`,
 }
 
 func (a *app) statTopic(t *topic) error {
+	cs, groupsErr := readCommits(t.store)
 	for i, p := range t.parts {
-		stat, err := measure(t, p)
+		stat, err := measure(t, p, cs)
 		if err != nil {
 			return err
 		}
@@ -52,16 +54,20 @@ func (a *app) statTopic(t *topic) error {
 		if err := a.drawLog(stat, time.Now()); err != nil {
 			return err
 		}
+		if err := a.printGroups([]partStat{stat}); err != nil {
+			return err
+		}
 	}
-	return nil
+	return groupsErr
 }
 
 // statStore prints the tables that it can read, even if there are some that it cannot.
 func (a *app) statStore(ctx context.Context, s *store.Store) error {
 	var stats []partStat
+	cs, groupsErr := readCommits(s)
 	failure := a.eachTopic(ctx, s, func(t *topic) error {
 		for _, p := range t.parts {
-			stat, err := measure(t, p)
+			stat, err := measure(t, p, cs)
 			if err != nil {
 				return err
 			}
@@ -73,6 +79,7 @@ func (a *app) statStore(ctx context.Context, s *store.Store) error {
 		fmt.Fprintf(a.out, "%s has no tables.\n", escape(a.dir))
 	}
 	slices.SortStableFunc(stats, func(a, b partStat) int { return strings.Compare(a.Dir, b.Dir) })
+	all := stats
 	for len(stats) > 0 {
 		n := slices.IndexFunc(stats, func(s partStat) bool { return s.Dir != stats[0].Dir })
 		if n < 0 {
@@ -86,7 +93,7 @@ func (a *app) statStore(ctx context.Context, s *store.Store) error {
 			fmt.Fprintln(a.out)
 		}
 	}
-	return failure
+	return cmp.Or(failure, groupsErr, a.printGroups(all))
 }
 
 func (a *app) printDirectory(stats []partStat) error {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/tools/recordline"
 )
 
@@ -20,13 +21,15 @@ type partStat struct {
 	StartOffset int64   `json:"start_offset"`
 	EndOffset   int64   `json:"end_offset"`
 	DirtyRatio  float64 `json:"dirty_ratio"`
-	HeldBack    string  `json:"held_back,omitempty"`
+
+	Groups   []groupStat `json:"groups,omitempty"`
+	HeldBack string      `json:"held_back,omitempty"`
 
 	title  string
 	layout table.Layout
 }
 
-func measure(t *topic, p part) (partStat, error) {
+func measure(t *topic, p part, cs commits) (partStat, error) {
 	l, err := (*table.Table)(p.Table).Layout()
 	if err != nil {
 		return partStat{}, err
@@ -42,6 +45,7 @@ func measure(t *topic, p part) (partStat, error) {
 	for _, seg := range l.Segments {
 		s.Bytes, s.Records, s.Keys = s.Bytes+seg.Size, s.Records+seg.Records, s.Keys+seg.Live
 	}
+	cs.addTo(&s, manifest.Key{Name: t.name, Partition: p.number})
 	return s, nil
 }
 

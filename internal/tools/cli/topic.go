@@ -16,6 +16,7 @@ import (
 
 // A topic is the partitions of a table that a command covers: all, or the one of --partition.
 type topic struct {
+	store *store.Store
 	name  string
 	parts []part // at least one, in order
 }
@@ -32,7 +33,7 @@ func (a *app) openTopic(s *store.Store, name string, cfg *store.Config) (*topic,
 	if err != nil {
 		return nil, err
 	}
-	t := &topic{name: name}
+	t := &topic{store: s, name: name}
 	for _, n := range numbers {
 		if a.partition.given && int64(n) != a.partition.value {
 			continue
