@@ -10,16 +10,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/foldlog/foldlog/internal/engine/manager"
-	"github.com/foldlog/foldlog/internal/kafka/server"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/kafka"
+	"github.com/foldlog/foldlog/store/server"
 )
 
 func TestPartitionOfAgreesWithTheJavaProducer(t *testing.T) {
@@ -96,7 +94,7 @@ func TestOpenRefusesFoldlogServe(t *testing.T) {
 	defer served.Close()
 	ctx, stop := context.WithCancel(t.Context())
 	listener, stopped := silentBroker(t), make(chan error)
-	go func() { stopped <- server.New((*manager.Manager)(served), hclog.NewNullLogger()).Serve(ctx, listener) }()
+	go func() { stopped <- server.Serve(ctx, served, listener, nil) }()
 
 	dir := filepath.Join(t.TempDir(), "replica")
 	_, err = kafka.Open(ctx, dir, kafka.Options{Brokers: []string{listener.Addr().String()}})
