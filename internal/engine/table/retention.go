@@ -58,6 +58,9 @@ func CheckTrim(s *state.State, offset int64) error {
 // trim moves the log's start, after saving all that must outlast the records below it. Keys whose
 // last record goes leave the state in the step that publishes the new start.
 func (w *writer) trim(start int64, saveCursors func(start int64) error) error {
+	if err := w.log.CheckFiles(); err != nil {
+		return err
+	}
 	before := w.states.Last().Set
 	lend := w.opts.Reserve.Lend
 	if w.carriesMoreThanItFrees(start) {

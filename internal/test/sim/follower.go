@@ -92,7 +92,7 @@ func (r *run) viewAmidWork(t *tableModel) (view *store.View, failed bool, err er
 		r.note("    follower: %v", op)
 		for ; stepsLeft > 0 && r.broken == nil && r.oneIn(6); stepsLeft-- {
 			work := pick(r.rng, writeBatch, writeBatch, putLarge, roll, clean, compact, compact, snapshot, retain)
-			if t.name != sourceTable && r.oneIn(8) {
+			if !isFolded(t.name) && r.oneIn(8) {
 				work = trimSomewhere
 			}
 			r.broken = r.perform(pick(r.rng, on(t.name, work), on(t.name, work), on(t.name, work), passTime(time.Second), closeStore))

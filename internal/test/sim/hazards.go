@@ -19,6 +19,7 @@ type hazards struct {
 
 	failOdds, deathOdds float64
 	failAgainOdds       float64 // once a call of the same step has failed
+	lackOdds            float64 // for each step, that descriptors are short, which must leave no table stopped
 	peekOdds            float64 // of reading the store, and its follower, in the middle of a change
 	meddleOdds          float64 // of changing a table while its cleaned segment or its snapshot is being written
 
@@ -49,7 +50,7 @@ func (r *run) strike(op simfs.Op) simfs.Fault {
 	defer func() { r.attempt.armed = true }()
 	if op.Kind.Mutates() {
 		// On a full disk the work may hold the reserve, which a write would wait for.
-		if isBackgroundOutput(op) && !r.full && r.chance(r.hazards.meddleOdds) {
+		if isBackgroundOutput(op) && !r.full && (r.chance(r.hazards.meddleOdds) || r.attempt.meddler != nil && r.oneIn(3)) {
 			r.broken = r.meddle()
 		}
 		if r.broken == nil && r.chance(r.hazards.peekOdds) {
@@ -60,15 +61,21 @@ func (r *run) strike(op simfs.Op) simfs.Fault {
 		}
 		r.note("    %v", op)
 	}
-	fault := r.chooseFault()
-	if fault != simfs.Proceed {
+	fault := r.chooseFault(op)
+	if fault == simfs.Lack {
+		r.note("    ^ gets no descriptor: %v", op)
+		r.lack(op)
+	} else if fault != simfs.Proceed {
 		r.note("    ^ %s: %v", [...]string{simfs.Fail: "fails", simfs.FailLate: "fails late", simfs.Die: "dies"}[fault], op)
 		r.suffer(op)
 	}
 	return fault
 }
 
-func (r *run) chooseFault() simfs.Fault {
+func (r *run) chooseFault(op simfs.Op) simfs.Fault {
+	if r.hazards.fault == simfs.Lack && !op.Kind.NeedsDescriptor() {
+		return simfs.Proceed
+	}
 	if r.hazards.call > 0 || r.hazards.fault != simfs.Proceed {
 		r.outcome.calls++
 		if r.outcome.calls == r.hazards.call {
@@ -76,12 +83,21 @@ func (r *run) chooseFault() simfs.Fault {
 		}
 	}
 	switch {
-	case r.chance(r.hazards.failOdds), r.attempt.faulted && r.chance(r.hazards.failAgainOdds):
+	case op.Kind.NeedsDescriptor() && (r.attempt.short && r.oneIn(6) || r.attempt.lacking && r.oneIn(2)):
+		return simfs.Lack
+	case r.chance(r.hazards.failOdds), r.attempt.faulted && !r.attempt.lacking && r.chance(r.hazards.failAgainOdds):
 		return pick(r.rng, simfs.Fail, simfs.Fail, simfs.FailLate)
 	case r.chance(r.hazards.deathOdds):
 		return simfs.Die
 	}
 	return simfs.Proceed
+}
+
+// lack excuses the step that was denied a descriptor, and no later one.
+func (r *run) lack(op simfs.Op) {
+	r.outcome.faults++
+	r.attempt.faulted, r.attempt.lacking = true, true
+	r.model.noReserve = r.model.noReserve || filepath.Base(op.Path) == "foldlog.reserve"
 }
 
 // suffer tells the model what the store may, and must, refuse after op has failed.
@@ -112,7 +128,7 @@ func isBackgroundOutput(op simfs.Op) bool {
 func (r *run) meddle() error {
 	outer := r.attempt
 	t := outer.subject
-	if t == nil || t.name == sourceTable || r.tables[t.name] == nil {
+	if t == nil || isFolded(t.name) || r.tables[t.name] == nil {
 		return nil
 	}
 	r.note("meanwhile:")
@@ -120,6 +136,9 @@ func (r *run) meddle() error {
 	defer func() { r.attempt = outer }()
 	change := pick(r.rng, writeBatch, writeBatch, writeBatch, roll, retain, trimSomewhere, tidy, follow,
 		configure(randomConfig(r.rng, t.name)))
+	if outer.meddler != nil {
+		change = outer.meddler
+	}
 	err := r.settle(t)
 	if err == nil {
 		err = change(r, r.tables[t.name], t)

@@ -51,8 +51,14 @@ func (r *run) ensureOpen() error {
 	if r.store != nil {
 		return nil
 	}
-	for r.store == nil {
-		if err := r.try(openStore); err != nil {
+	// An opening makes so many calls that at some odds it would hardly ever get through.
+	const hazardousTries = 4
+	for tries := 0; r.store == nil; tries++ {
+		err := r.try(func(r *run) error {
+			r.attempt.armed = tries < hazardousTries
+			return openStore(r)
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -62,7 +68,7 @@ func (r *run) ensureOpen() error {
 			return fmt.Errorf("after opening: %w", err)
 		}
 	}
-	return r.checkProjection()
+	return errors.Join(r.checkProjection(), r.checkAggregate())
 }
 
 // openStore opens the store and all of its tables, or nothing.
@@ -160,6 +166,10 @@ func create(name string, cfg store.Config) step {
 		t := r.model.table(name)
 		if t.presence == present || t.dropping {
 			return nil
+		}
+		cfg := cfg
+		if t.presence == inDoubt {
+			cfg = t.configs[0] // An earlier attempt may have made the table.
 		}
 		r.note("create %s %+v", name, cfg)
 		r.attempt.subject, r.attempt.needsRoom = t, true

@@ -17,7 +17,8 @@ type mirror struct {
 	position      store.Position
 	next          int64 // no event may be below this offset
 	copy          state
-	rewinds       int // tableModel.rewinds when it last started afresh
+	rewinds       int   // tableModel.rewinds when it last started afresh
+	began         int64 // where the log ended when it first read; it has seen nothing that earlier erasures cover
 }
 
 func (m *mirror) clone() *mirror {
@@ -30,15 +31,25 @@ func (m *mirror) clone() *mirror {
 type subscription struct {
 	pull     func() (store.Event, error, bool)
 	stop     func()
-	since    int   // model.serial when it began
 	start    int64 // the log start when it began
 	caughtUp bool
+	extents  []extent // that the log has had since
+}
+
+type extent struct{ start, end int64 }
+
+func (r *run) noteExtent(t *tableModel) {
+	for m, sub := range r.subscriptions {
+		if m.table == t.name {
+			sub.extents = append(sub.extents, extent{t.start, t.end()})
+		}
+	}
 }
 
 func (r *run) subscribe(table *store.Table, t *tableModel, m *mirror) *subscription {
 	if r.subscriptions[m] == nil {
 		pull, stop := iter.Pull2(table.Subscribe(r.ctx, m.prefix, m.position))
-		r.subscriptions[m] = &subscription{pull: pull, stop: stop, since: r.model.serial, start: t.start}
+		r.subscriptions[m] = &subscription{pull: pull, stop: stop, start: t.start}
 	}
 	return r.subscriptions[m]
 }
@@ -53,7 +64,7 @@ func (r *run) unsubscribe(m *mirror) {
 // follow lets one mirror of the table take some events, and perhaps leaves it subscribed.
 func follow(r *run, table *store.Table, t *tableModel) error {
 	m := r.anyMirror(t)
-	err := r.feed(table, t, m, 1+r.rng.IntN(40))
+	err := r.feed(table, t, m, 1+r.rng.IntN(pick(r.rng, 4, 40)))
 	if err != nil || r.oneIn(2) {
 		r.unsubscribe(m)
 	}
@@ -74,7 +85,7 @@ func (r *run) anyMirror(t *tableModel) *mirror {
 }
 
 func (m *mirror) restart(t *tableModel, from store.Position) {
-	m.position, m.next, m.copy, m.rewinds = from, 0, state{}, t.rewinds
+	m.position, m.next, m.copy, m.rewinds, m.began = from, 0, state{}, t.rewinds, t.end()
 }
 
 // feed gives m up to limit events, but never waits for one that need not come.
@@ -124,7 +135,7 @@ func (m *mirror) mayHaveGap(log *logModel) bool {
 		return true
 	}
 	for _, rec := range log.records {
-		if rec.Deleted && rec.Offset >= m.position.Offset() && (log.table.compacts || len(log.erased) > 0) {
+		if rec.Deleted && rec.Offset >= m.position.Offset() && (log.table.compacts || rec.erases && rec.Offset >= m.began) {
 			return true
 		}
 	}
@@ -133,6 +144,9 @@ func (m *mirror) mayHaveGap(log *logModel) bool {
 
 // take checks one event and applies it.
 func (m *mirror) take(ev store.Event, sub *subscription, log *logModel) error {
+	if m.position == store.Oldest() || m.position == store.Current() {
+		m.began = log.table.end()
+	}
 	m.position = ev.Next
 	switch ev.Kind {
 	case store.KindReset:
@@ -140,6 +154,11 @@ func (m *mirror) take(ev store.Event, sub *subscription, log *logModel) error {
 	case store.KindTrim:
 		if ev.Offset > log.start {
 			return violation("a trim to %d is announced, but the log starts at %d", ev.Offset, log.start)
+		}
+		for _, before := range sub.extents {
+			if sub.caughtUp && before.start < ev.Offset && before.end > ev.Next.Offset() {
+				return violation("a trim to %d overtakes the writes up to %d", ev.Offset, before.end)
+			}
 		}
 		maps.DeleteFunc(m.copy, func(_ string, rec store.Record) bool { return rec.Offset < ev.Offset })
 	case store.KindCaughtUp:
@@ -152,7 +171,7 @@ func (m *mirror) take(ev store.Event, sub *subscription, log *logModel) error {
 			return violation("it gets %s, which was never written there", describe(ev.Record))
 		case ev.Offset < m.next:
 			return violation("it gets %s again or out of order", describe(ev.Record))
-		case erasure != nil && ev.Offset < erasure.Offset && erasure.serial <= sub.since:
+		case erasure != nil && ev.Offset < erasure.Offset:
 			return violation("it gets %s, which was erased", describe(ev.Record))
 		}
 		m.copy.apply(ev.Record)

@@ -122,6 +122,14 @@ func (t *tableModel) syncsEveryWrite() bool {
 	})
 }
 
+// end is where the last acknowledged write ends. Cursors that a trim has carried may lie beyond it.
+func (t *tableModel) end() int64 {
+	if t.acked == 0 {
+		return 0
+	}
+	return t.writes[t.acked-1].end
+}
+
 // acknowledge records that the write in flight has succeeded.
 func (t *tableModel) acknowledge() {
 	t.acked = len(t.writes)

@@ -160,6 +160,74 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"a projection runs ahead of its source's sync", "store/fold/runner.go",
 		"r.p.Source.Sync()", "error(nil)",
 	},
+	{
+		"a projection commits inside a batch of its source", "store/fold/runner.go",
+		"	if !ev.More {", "	if !ev.More || r.shouldCommit() {",
+	},
+	{
+		"a command takes an absent key for an unwritten one", "store/fold/engine.go",
+		"b.Expect(key, commit.UnwrittenSince(end))", "b.Expect(key, max(store.Absent, commit.UnwrittenSince(end)))",
+	},
+	{
+		"an aggregate's events are trimmed before its snapshots are synced", "store/fold/trim.go",
+		"a.Snapshots.Sync()", "error(nil)",
+	},
+	{
+		"a position forgets the later records for which its reader skipped some", "internal/engine/changes/position.go",
+		"max(p.Offset(), p.floor, p.replacedEnd)", "max(p.Offset(), p.floor)",
+	},
+	{
+		"a position forgets a trim that a backup lacks", "internal/engine/changes/gaps.go",
+		"case p.start > s.Start():", "case false:",
+	},
+	{
+		"a backup refuses the positions from before it", "internal/engine/backup/copy.go",
+		"meta.Lineage = meta.Lineage[:1+len(later)]", "meta.Lineage = meta.Lineage[:min(1, 1+len(later))]",
+	},
+	{
+		"a new reader gets a gap for an erasure from before it", "internal/engine/changes/position.go",
+		", erasedEnd: s.ErasureEnd}", "}",
+	},
+	{
+		"a trim overtakes earlier writes", "internal/storage/logmeta/trims.go",
+		"min(m.Trims[i].End, logEnd)", "min(m.Trims[i].Start, logEnd)",
+	},
+	{
+		"a record that was held back is given after its erasure", "internal/engine/changes/deliver.go",
+		"if wanted, err := s.notErased(&r.Record); err != nil {", "if wanted, err := true, error(nil); err != nil {",
+	},
+	{
+		"a copy takes the original's disk", "internal/storage/storedir/disk.go",
+		`mark.Store == "" ||`, `mark.Store != "" ||`,
+	},
+	{
+		"a copy that is whole keeps the original's paths", "internal/storage/storedir/locate.go",
+		"if len(moves) == 0 {", "if len(moves) >= 0 {",
+	},
+	{
+		"a writer goes on without its segment", "internal/storage/partition/watcher.go",
+		"w.active.Check(s.fs, w.segment.Size()), ", "",
+	},
+	{
+		"a writer goes on under older metadata", "internal/storage/partition/watcher.go",
+		" && found.Version == own.Version && slices.Equal(found.Lineage, own.Lineage)", " || slices.Equal(found.Lineage, own.Lineage)",
+	},
+	{
+		"a lack of descriptors stops a table", "internal/storage/partition/shared.go",
+		"		return err\n	}\n	defer dir.Close()", "		return s.stop(err)\n	}\n	defer dir.Close()",
+	},
+	{
+		"a cleaning gives up when retention takes a segment", "internal/storage/cleaner/cleaner.go",
+		"return errExpired", "return partition.ErrOvertaken",
+	},
+	{
+		"a deadline waits for a clock that was set ahead", "internal/format/settings/settings.go",
+		" || Older(now, then, limit)", "",
+	},
+	{
+		"a deadline that was met is reported as missed", "internal/engine/table/heldback.go",
+		"seg.Size > 0 && s.Set.Meta.Cleaning.IsDirty(seg.End) &&", "seg.Size > 0 &&",
+	},
 }
 
 // The bugs are planted by matching source text. This test always runs, so that a change to the
@@ -175,6 +243,9 @@ var hunters = []string{
 	"^TestExpiredTombstoneMisleads",
 	"^TestCrashAtEveryFileOperation/^projection/windows=true",
 	"^TestEveryCallFailsInTurn/^long_batch",
+	"^TestEveryCallLacksADescriptorInTurn/^roll",
+	"^TestCrashAtEveryFileOperation/^aggregate/windows=true",
+	"^TestNarrowRuns$",
 	"^TestRandomRuns$",
 }
 

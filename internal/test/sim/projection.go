@@ -18,9 +18,10 @@ const (
 	projectionName = "digest"
 )
 
-// digest chains an event onto a key's earlier ones, so that one missed, repeated or replaced shows.
+// digest chains an event onto a key's earlier ones, so that one missed, repeated or replaced shows. It is
+// so wide that all keys together fill most of one batch of the target.
 func digest(before []byte, event store.Record) []byte {
-	return fmt.Appendf(nil, "%08x", crc32.ChecksumIEEE(fmt.Appendf(nil, "%s %d %s", before, event.Offset, event.Value)))
+	return fmt.Appendf(nil, "%040x", crc32.ChecksumIEEE(fmt.Appendf(nil, "%s %d %s", before, event.Offset, event.Value)))
 }
 
 func applyDigest(tx *fold.Tx, ev store.Event) error {
@@ -71,6 +72,11 @@ func (r *run) checkProjection() error {
 		return violation("the projection is at %d of %d, having acknowledged %d", done, end, r.model.projected)
 	}
 	want, got, source := map[string]string{}, map[string]string{}, r.model.table(sourceTable)
+	for _, w := range source.writes {
+		if len(w.records) > 0 && w.records[0].Offset < done && done < w.end {
+			return violation("the projection is at %d, inside the batch [%d, %d)", done, w.first, w.end)
+		}
+	}
 	for _, rec := range source.log(source.acked, 0).records {
 		if rec.Offset < done {
 			want[rec.Key] = string(digest([]byte(want[rec.Key]), rec.Record))

@@ -63,6 +63,7 @@ type run struct {
 	lastTime    time.Time
 	staleCaches map[string][]byte // by cacheKind
 	follower    *follower
+	image       *image // the last copy or backup
 
 	// These end with the writer's process.
 	process       *simfs.Process
@@ -82,6 +83,10 @@ type attempt struct {
 	subject   *tableModel // nil for a step on the whole store
 	needsRoom bool        // a full disk is a reason to fail
 	faulted   bool
+	short     bool // descriptors are
+	lacking   bool // it has been denied a descriptor
+	// meddler, if set, is all that happens beside its background work, and often.
+	meddler tableStep
 }
 
 // simulate performs a plan, and returns the first broken promise or unprovoked error.
@@ -160,7 +165,7 @@ func (r *run) perform(steps ...step) error {
 // try takes one step among the hazards, and returns its error unless there was cause for that.
 func (r *run) try(s step) error {
 	r.readClock()
-	r.attempt = attempt{armed: true}
+	r.attempt = attempt{armed: true, short: r.chance(r.hazards.lackOdds)}
 	err := s(r)
 	r.attempt.armed = false
 	if err != nil {
@@ -209,6 +214,7 @@ func (r *run) settle(t *tableModel) error {
 		return violation("%s shows a write that it did not acknowledge", t.name)
 	}
 	t.acked, t.start = seen.writes, seen.start
+	r.noteExtent(t)
 	if !t.troubled {
 		t.startLimit, t.ackedStart = t.start, t.start
 	}

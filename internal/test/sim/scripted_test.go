@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -31,6 +32,15 @@ func onOne(tableSteps ...tableStep) []step {
 	var steps []step
 	for _, s := range tableSteps {
 		steps = append(steps, on(one, s))
+	}
+	return steps
+}
+
+var entityConfig = store.Config{KeepHistory: true, SegmentBytes: 1 << 10, FlushRecords: 100, TombstoneRetention: math.MaxInt64}
+
+func onEntities(tableSteps ...tableStep) (steps []step) {
+	for _, s := range tableSteps {
+		steps = append(steps, on(entityTable, withSnapshots(s)))
 	}
 	return steps
 }
@@ -69,6 +79,10 @@ func scripts() map[string]plan {
 		"recovery":        {setup: filled(buffered, put("c", 100)), script: []step{killProcess, on(one, roll)}},
 		"zeros ahead":     {setup: zeroed, script: []step{on(one, put("d", 600)), closeStore, on(one, roll)}},
 		"long batch":      {setup: zeroed, script: onOne(writeMany, put("c", 10))},
+		"aggregate": {
+			setup:  append([]step{create(entityTable, entityConfig)}, onEntities(put("c", 10), put("c", 10), put("d", 10), trimAllEntities, remove("d", true), put("c", 10))...),
+			script: onEntities(trimAllEntities),
+		},
 		"projection": {
 			setup:  []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 1 << 10, FlushRecords: 100}), on(sourceTable, project)},
 			script: []step{on(sourceTable, put("c", 40)), on(sourceTable, remove("d", false)), on(sourceTable, project)},
@@ -126,6 +140,14 @@ func TestEveryCallFailsInTurn(t *testing.T) {
 		if !p.windows && !testing.Short() {
 			failInTurn(t, p, simfs.FailLate)
 		}
+	})
+}
+
+// The steps that follow must work with no reopening.
+func TestEveryCallLacksADescriptorInTurn(t *testing.T) {
+	eachScript(t, func(t *testing.T, p plan) {
+		p.script = append(p.script, onOne(writeBatch, compact, writeBatch)...)
+		failInTurn(t, p, simfs.Lack)
 	})
 }
 

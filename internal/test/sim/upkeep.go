@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/foldlog/foldlog/internal/engine/manager"
@@ -105,7 +106,8 @@ func compact(r *run, table *store.Table, t *tableModel) error {
 }
 
 // passDeadline waits out max.compaction.lag.ms and runs one check, after which no file may have a
-// value that was erased, nor one that was overwritten or deleted unless history is kept.
+// value that was erased, nor one that was overwritten or deleted unless history is kept. The log's start
+// may move all the while.
 func passDeadline(r *run, table *store.Table, t *tableModel) error {
 	cfg, clock := table.Config(), r.disk.Clock()
 	if cfg.MaxCompactionLag == 0 || len(t.configs) > 1 {
@@ -114,12 +116,25 @@ func passDeadline(r *run, table *store.Table, t *tableModel) error {
 	r.note("pass the deadline of %s", t.name)
 	r.hazards.meddleOdds, r.attempt.needsRoom = 0, true
 	defer func() { r.hazards.meddleOdds = r.plan.meddleOdds }()
-	clock.Advance(r.model.latest.Add(maxLead + cfg.MaxCompactionLag + time.Second).Sub(clock.Now()))
+	if r.oneIn(2) {
+		r.attempt.meddler = trimOldestSegment
+	}
+	// A clock that was set back by less than twice the lag may delay the deadline by as much. A longer
+	// step must not.
+	wait := cfg.MaxCompactionLag + time.Millisecond
+	if setBack := r.model.latest.Sub(clock.Now()); setBack > 0 {
+		if err := r.runCheck(table, t); err != nil {
+			return err
+		}
+		wait += min(setBack, cfg.MaxCompactionLag)
+	}
+	clock.Advance(wait)
 	r.readClock()
-	t.permitRetention(clock.Now())
-	e := engine(table)
-	if err := errors.Join(e.Step(tables.JobRetain), e.Step(tables.JobClean), e.Step(tables.JobIndex), e.Step(tables.JobSweep)); err != nil {
+	if err := r.runCheck(table, t); err != nil {
 		return err
+	}
+	if err := table.Stats().Err; r.nothingKeepsFiles(t) && err != nil && strings.Contains(err.Error(), "max.compaction.lag.ms") {
+		return violation("the deadline is met, but Stats says: %v", err)
 	}
 	log := t.log(t.acked, t.start)
 	if cfg.KeepHistory {
@@ -128,10 +143,30 @@ func passDeadline(r *run, table *store.Table, t *tableModel) error {
 	return r.checkPastIsGone(t, log.last)
 }
 
+func (r *run) runCheck(table *store.Table, t *tableModel) error {
+	t.permitRetention(r.disk.Clock().Now())
+	e := engine(table)
+	return errors.Join(e.Step(tables.JobRetain), e.Step(tables.JobClean), e.Step(tables.JobIndex), e.Step(tables.JobSweep))
+}
+
+// trimOldestSegment does what retention does to a busy table.
+func trimOldestSegment(r *run, table *store.Table, t *tableModel) error {
+	closed := engine(table).States().Last().Set.Meta.Closed
+	if len(closed) == 0 {
+		return nil
+	}
+	return trimBefore(closed[0].End)(r, table, t)
+}
+
+// nothingKeepsFiles reports whether no reader and no failed call may have kept an old file of a table.
+func (r *run) nothingKeepsFiles(t *tableModel) bool {
+	return len(r.views) == 0 && !t.troubled && !r.attempt.faulted
+}
+
 // checkPastIsGone checks that no file has a value older than these records, unless a reader or a
 // failed call may have kept one.
 func (r *run) checkPastIsGone(t *tableModel, records map[string]*record) error {
-	if len(records) == 0 || len(r.views) > 0 || t.troubled || r.attempt.faulted {
+	if len(records) == 0 || !r.nothingKeepsFiles(t) {
 		return nil
 	}
 	files := r.disk.Files()

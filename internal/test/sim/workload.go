@@ -1,13 +1,17 @@
 package sim
 
 import (
+	"math"
 	"math/rand/v2"
 	"time"
 
 	"github.com/foldlog/foldlog/store"
 )
 
-var tableNames = []string{"one", "two", sourceTable}
+var tableNames = []string{"one", "two", sourceTable, entityTable}
+
+// isFolded reports whether a table feeds the projection or the aggregate, so that it must lose no event.
+func isFolded(table string) bool { return table == sourceTable || table == entityTable }
 
 func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
@@ -24,6 +28,7 @@ func randomPlan(seed uint64) plan {
 			failOdds:      pick(rng, 0, 0, 0.005, 0.02),
 			failAgainOdds: pick(rng, 0, 0.1, 0.5),
 			deathOdds:     pick(rng, 0, 0.002, 0.01),
+			lackOdds:      pick(rng, 0, 0, 0.1, 0.5),
 			peekOdds:      pick(rng, 0, 0.1),
 			meddleOdds:    pick(rng, 0, 0.3),
 			forkOdds:      pick(rng, 0, 0.02, 0.1),
@@ -36,7 +41,7 @@ func randomPlan(seed uint64) plan {
 			bag = append(bag, kind.make)
 		}
 	}
-	names := pick(rng, tableNames, tableNames[:1], tableNames[:1], tableNames[:2])
+	names := pick(rng, tableNames, tableNames[:1], tableNames[:1], tableNames[:2], tableNames[2:3], tableNames[3:])
 	for range 50 + rng.IntN(250) {
 		name := pick(rng, names...)
 		p.script = append(p.script, restartIfTroubled, create(name, randomConfig(rng, name)), pick(rng, bag...)(name))
@@ -53,11 +58,13 @@ type stepKind struct {
 func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 	always := func(s step) func(string) step { return func(string) step { return s } }
 	onAny := func(s tableStep) func(string) step { return func(name string) step { return on(name, s) } }
-	// The projection's source must keep every event.
-	unlessSource := func(s tableStep) func(string) step {
+	unlessFolded := func(s tableStep) func(string) step {
 		return func(name string) step {
-			if name == sourceTable {
+			switch name {
+			case sourceTable:
 				return on(name, project)
+			case entityTable:
+				return on(name, withSnapshots(pick(rng, execute, execute, loadEntities, trimEntities)))
 			}
 			return on(name, s)
 		}
@@ -75,12 +82,13 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{1, 0, always(checkStore)},
 		{2, 0, onAny(compact)},
 		{1, 0, onAny(syncTable)},
-		{1, 0, onAny(passDeadline)},
+		{2, 0, onAny(passDeadline)},
 		{6, 0, onAny(follow)},
 		{3, 0, onAny(openView)},
 		{1, 1, always(closeView)},
-		{2, 0, unlessSource(trimSomewhere)},
-		{1, 0, unlessSource(sometimes(drop))},
+		{2, 0, unlessFolded(trimSomewhere)},
+		{8, 1, unlessFolded(nothing)},
+		{1, 0, unlessFolded(sometimes(drop))},
 		{2, 0, func(name string) step { return on(name, configure(randomConfig(rng, name))) }},
 		{6, 0, func(string) step { return passTime(randomJump(rng)) }},
 		{1, 0, always(closeStore)},
@@ -90,12 +98,17 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{1, 0, always(cutPower)},
 		{1, 0, func(string) step { return fillDisk(pick[int64](rng, 0, 0, 512, 1024, 4096)) }},
 		{3, 1, always(makeRoom)},
+		{1, 1, func(string) step { return pick(rng, backUp, copyFiles) }},
+		{1, 0, always(restore)},
+		{1, 0, always(ruinCopy)},
 	}
 	if !windows { // There, a file that another process has open cannot be replaced.
-		kinds = append(kinds, stepKind{2, 0, always(readAsFollower)}, stepKind{5, 0, raceFollower})
+		kinds = append(kinds, stepKind{2, 0, always(readAsFollower)}, stepKind{5, 0, raceFollower}, stepKind{1, 0, onAny(loseFile)})
 	}
 	return kinds
 }
+
+func nothing(*run, *store.Table, *tableModel) error { return nil }
 
 func sometimes(s tableStep) tableStep {
 	return func(r *run, table *store.Table, t *tableModel) error {
@@ -126,8 +139,11 @@ func randomConfig(rng *rand.Rand, table string) store.Config {
 	if rng.IntN(3) == 0 {
 		cfg.FlushRecords, cfg.FlushInterval = pick[int64](rng, 0, 1, 10), pick(rng, 0, 2*s, 2*s)
 	}
-	if table == sourceTable {
+	if isFolded(table) {
 		cfg.KeepHistory, cfg.RetentionTime, cfg.RetentionBytes = true, 0, 0
+	}
+	if table == entityTable {
+		cfg.TombstoneRetention = math.MaxInt64
 	}
 	return cfg
 }

@@ -1,0 +1,72 @@
+package sim
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/foldlog/foldlog/internal/test/testutil"
+	"github.com/foldlog/foldlog/store"
+)
+
+// narrowRun draws many steps from a few kinds, and so meets quickly what a random run seldom does.
+type narrowRun struct {
+	name   string
+	plan   plan // Its setup is kept, and its script is the steps to draw from.
+	length int
+}
+
+func narrowRuns() []narrowRun {
+	const s = time.Second
+	eraseAny := func(r *run, table *store.Table, t *tableModel) error { return remove(r.anyKey(), true)(r, table, t) }
+	trimALittle := func(r *run, table *store.Table, t *tableModel) error {
+		return trimBefore(min(t.start+1, table.Stats().EndOffset))(r, table, t)
+	}
+	deadlined := smallWith(func(c *store.Config) { c.MaxCompactionLag, c.MinDirtyRatio = 8*s, 0.99 })
+	return []narrowRun{
+		{"restores under lagging readers", plan{
+			setup:  filled(small),
+			script: append(onOne(writeBatch, compact, follow, follow, follow, follow, trimALittle, openView), backUp, copyFiles, restore, restore),
+		}, 60},
+		{"erasures under lagging readers", plan{
+			setup:  filled(keepsHistory),
+			script: append(onOne(writeBatch, writeBatch, eraseAny, compact, follow, follow, follow, trimALittle), passTime(s)),
+		}, 60},
+		{"retention beside cleaning", plan{
+			setup:  filled(deadlined),
+			script: append(onOne(writeBatch, writeBatch, putLarge, roll, roll, passDeadline), passTime(time.Hour), passTime(-24*time.Hour)),
+		}, 40},
+		{"copies and lost files", plan{
+			extraDirs: []string{"/disk2/foldlog"}, setup: append([]step{create("two", small)}, filled(small)...),
+			script: []step{on(one, loseFile), on("two", loseFile), ruinCopy},
+		}, 2},
+		{"a projection", plan{
+			setup:   []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 2 << 10})},
+			script:  []step{on(sourceTable, writeMany), on(sourceTable, writeBatch), on(sourceTable, writeMany), on(sourceTable, project)},
+			hazards: hazards{forkOdds: 0.05},
+		}, 10},
+		{"an aggregate", plan{
+			setup:  []step{create(entityTable, entityConfig)},
+			script: append(onEntities(writeBatch, execute, execute, execute, trimEntities, trimAllEntities, loadEntities), cutPower, copyFiles, restore),
+		}, 25},
+	}
+}
+
+func TestNarrowRuns(t *testing.T) {
+	const seeds = 30
+	first := testutil.Seed(t)
+	for _, narrow := range narrowRuns() {
+		t.Run(narrow.name, func(t *testing.T) {
+			for seed := first; seed-first < seeds; seed++ {
+				p, rng := narrow.plan, rand.New(rand.NewPCG(seed, 0))
+				p.seed, p.script = seed, nil
+				for range narrow.length {
+					p.script = append(p.script, pick(rng, narrow.plan.script...))
+				}
+				if _, err := simulate(p); err != nil {
+					t.Fatalf("%v\nreplay this run with FOLDLOG_SEED=%d", err, seed)
+				}
+			}
+		})
+	}
+}
