@@ -16,9 +16,10 @@ var (
 	// ErrTooLarge is a key or a batch over its limit.
 	ErrTooLarge = errs.ErrTooLarge
 	// ErrLocked is a store that is already open for writing. It names the process that has it.
+	// It is also a table on an extra disk that belongs to another store.
 	ErrLocked = errs.ErrLocked
 	// ErrReadOnly is a change to a read-only store, or to a table that has stopped taking writes
-	// after a failed sync and must be reopened.
+	// after a failed sync or the loss of a file, and must be reopened.
 	ErrReadOnly = errs.ErrReadOnly
 	// ErrClosed is a use of a store, table or view after Close or Drop.
 	ErrClosed = errs.ErrClosed

@@ -23,7 +23,8 @@ func Newest() Position { return Position(changes.Newest()) }
 // AtOffset is the place before the record at offset.
 func AtOffset(offset int64) Position { return Position(changes.AtOffset(offset)) }
 
-// AtTime is the place before the first record whose time is t or later.
+// AtTime is the place before the first record whose time is t or later. Records' times are whole
+// milliseconds, so truncate time.Now() to one, or the next write may be missed.
 func AtTime(t time.Time) Position { return Position(changes.AtTime(t)) }
 
 func (p Position) engine() changes.Position { return changes.Position(p) }

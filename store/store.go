@@ -17,10 +17,14 @@ type Options struct {
 	// subscribers follow within milliseconds, and it finds tables created later. A missing store or
 	// table is ErrNotFound. The directory of a Kafka broker opens this way too.
 	ReadOnly bool
-	// Logger hears of background work and its failures. Nil is silent.
+	// Logger hears of background work and its failures. Nil is silent. It is called from a goroutine that
+	// holds none of the store's locks, so it may block, or use the store. Open, Close and calls such as
+	// Compact wait a second or two for their lines at most. Once 1,024 lines wait, more are dropped and counted.
 	Logger hclog.Logger
 	// ExtraDirs are more disks. A new table goes to the one with the fewest tables, and the store
-	// remembers where. Each belongs to one store.
+	// remembers where. Each belongs to one store, and is ErrLocked for any other, such as a copy. A store
+	// that is moved or copied together with its disks finds them if they lie beside it as before;
+	// otherwise give their new paths here.
 	ExtraDirs []string
 	// CheckInterval is how often retention and the cleaner look for work; 15 s.
 	CheckInterval time.Duration

@@ -55,7 +55,8 @@ type Stats struct {
 	SubscriberLag int64 // how many offsets the slowest subscriber is behind
 	ReplicaLag    int64 // how many offsets a table on a Kafka cluster is behind its topic
 
-	// Err is why background work on this table is failing, or why it refuses writes, if so.
+	// Err is why the table refuses writes, why its background work is failing, or what holds its
+	// retention or MaxCompactionLag back, if anything.
 	Err error
 }
 

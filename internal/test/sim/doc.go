@@ -5,6 +5,10 @@
 // process, read the store from within the call, or fork: copy the machine as a crash at that
 // instant would leave it, recover the copy, check it, work on it and crash it again.
 //
+// Between steps it also does what operators do. It goes back to a copy or a backup while the mirrors
+// stay where they are (restore.go), ruins a copy of the store (copies.go), and removes a file under the
+// writer (vanish.go). A projection and an aggregate run on top (projection.go, aggregate.go).
+//
 // The model (model.go) keeps every record ever written, and bounds how far the store may differ:
 // which writes must survive a kill and which a power cut, how far the log start may have moved,
 // and which records cleaning may have taken. After every step and every recovery, each way of
