@@ -11,7 +11,7 @@ APIDIFF = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w'
 
-.PHONY: build demo test test-kafka sim planted-bugs fuzz vet lint bench bench-shapes bench-sustained bench-kafka apidiff dist
+.PHONY: build demo test test-kafka test-clients sim planted-bugs fuzz vet lint bench bench-shapes bench-sustained bench-kafka apidiff dist
 
 build:
 	$(BUILD) -o bin/ ./cmd/foldlog
@@ -26,6 +26,18 @@ test:
 test-kafka:
 	go test -tags kafka -p 1 -timeout 15m -run '^TestKafka' $(TESTFLAGS) \
 		$$(grep -rl --include='*_test.go' --exclude-dir=bench '^func TestKafka' . | xargs -n1 dirname | sort -u)
+
+# Needs Java 17, Maven, kcat, Python with pip, and Node.js with npm.
+test-clients: bin/clients/fetched
+	cd internal/test/clients && go test -count 1 -timeout 20m -parallel 4 $(TESTFLAGS) .
+
+bin/clients/fetched: internal/test/clients/testdata/pom.xml
+	rm -rf bin/clients
+	mvn --batch-mode --quiet -f $< -DoutputDirectory='$(CURDIR)/bin/clients/jars' \
+		org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies
+	python3 -m pip install --quiet --target bin/clients/python confluent-kafka==2.16.2
+	npm install --silent --prefix bin/clients kafkajs@2.2.4
+	touch $@
 
 sim:
 	FOLDLOG_SIM_TIME=$(SIMTIME) go test -v -count 1 -timeout 0 -run '^TestRandomRuns' ./internal/test/sim

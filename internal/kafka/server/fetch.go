@@ -33,6 +33,7 @@ type fetchPartition struct {
 	served *served
 	state  *state.State // pinned while pieces point into its segments
 	pieces []piece
+	end    int64 // the high watermark
 	code   int16
 }
 
@@ -183,7 +184,7 @@ func (c *conn) encodeFetch(r request, code int16, topics []fetchTopic) []piece {
 func (p *fetchPartition) encode(e *encoder, version int16) {
 	start, end := int64(-1), int64(-1)
 	if p.state != nil {
-		start, end = p.state.Start(), p.state.End
+		start, end = p.state.Start(), p.end
 	}
 	e.int32(p.number)
 	e.int16(p.code)

@@ -344,7 +344,7 @@ func TestOldClientNeverGetsALoneEmptyBatch(t *testing.T) {
 	for range 3 {
 		apply(t, table, func(b *store.Batch) { moveCursor(table, b) })
 		assert.Empty(t, fetch(1).RecordBatches)
-		assert.Empty(t, fetch(1).RecordBatches)
+		assert.EqualValues(t, 1, fetch(1).HighWatermark)
 	}
 	put(t, table, "b", "2")
 	for offset, want := range map[int64]string{0: "0 a=1", 1: "4 b=2", 2: "4 b=2"} {

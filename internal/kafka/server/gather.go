@@ -53,6 +53,7 @@ func (g *fetchBuilder) afford(n int64) bool {
 // read returns a partition's records from the offset asked for. Damage is an error only once it comes first.
 func (g *fetchBuilder) read(p *fetchPartition) ([]piece, error) {
 	state := p.state
+	p.end = state.End
 	if p.offset < state.Start() || p.offset > state.End {
 		return nil, refuse(kerr.OffsetOutOfRange, "offset %d is not from %d to %d", p.offset, state.Start(), state.End)
 	}
@@ -67,6 +68,7 @@ func (g *fetchBuilder) read(p *fetchPartition) ([]piece, error) {
 		r.skipTo(r.reached)
 	case err == nil:
 		p.served.tail.note(state, p.offset)
+		p.end = p.offset // kafka-go takes an empty answer below the end for a broken connection.
 	}
 	if errors.Is(err, errFull) || err != nil && len(r.pieces) > 0 {
 		g.urgent, err = true, nil
