@@ -90,6 +90,9 @@ func (m *Machine) catchUpLocked(log partition.Extent, preferLoading func(partiti
 // leadsTo reports whether applying the rest of log to s gives log's state.
 func (s *State) leadsTo(log partition.Extent) bool {
 	meta := s.Set.Meta
+	if log.Meta.Predates(meta) {
+		return false // An older copy of the files has been put back, with records that s never had.
+	}
 	return meta.CopyID == log.Meta.CopyID && log.Holds(meta.Lineage.At(s.End), s.End) && !log.Meta.Cleaning.MayMissDelete(s.End)
 }
 

@@ -150,3 +150,9 @@ func (m *Meta) Size() int64 {
 	const fixed, perSegment, perEpoch, perProducer = 8 << 10, 128, 32, 320
 	return int64(fixed + len(m.Closed)*perSegment + len(m.Lineage)*perEpoch + len(m.Producers)*perProducer)
 }
+
+// Predates reports whether m lacks a trim or a cleaning that other has had.
+func (m *Meta) Predates(other *Meta) bool {
+	return m.Start < other.Start || m.Generation < other.Generation ||
+		m.Cleaning.ExactFrom() < other.Cleaning.ExactFrom() || m.Cleaning.DeleteFloor() < other.Cleaning.DeleteFloor()
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"math"
 	"strings"
 
 	"github.com/foldlog/foldlog/store"
@@ -69,6 +70,30 @@ func follow(r *run, table *store.Table, t *tableModel) error {
 		r.unsubscribe(m)
 	}
 	return err
+}
+
+// followAnew starts one mirror of the table afresh, and leaves it a few events in.
+func followAnew(r *run, table *store.Table, t *tableModel) error {
+	m := r.anyMirror(t)
+	r.unsubscribe(m)
+	defer r.unsubscribe(m)
+	m.restart(t, pick(r.rng, store.Oldest(), store.Oldest(), store.Current()))
+	return r.feed(table, t, m, 1+r.rng.IntN(4))
+}
+
+// followToEnd lets every mirror of the table catch up.
+func followToEnd(r *run, table *store.Table, t *tableModel) error {
+	for _, m := range r.model.mirrors {
+		if m.table != t.name {
+			continue
+		}
+		err := r.feed(table, t, m, math.MaxInt)
+		r.unsubscribe(m)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *run) anyMirror(t *tableModel) *mirror {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -16,6 +17,16 @@ type narrowRun struct {
 	length int
 }
 
+// loseToARestore makes changes that mirrors begin to read, and that a restore then undoes.
+func loseToARestore(changes ...tableStep) step {
+	return func(r *run) error {
+		return r.perform(slices.Concat(
+			[]step{on(one, followAnew), pick(r.rng, backUp, copyFiles)}, onOne(changes...),
+			[]step{on(one, followAnew), restore, on(one, writeBatch), on(one, followToEnd)},
+		)...)
+	}
+}
+
 func narrowRuns() []narrowRun {
 	const s = time.Second
 	eraseAny := func(r *run, table *store.Table, t *tableModel) error { return remove(r.anyKey(), true)(r, table, t) }
@@ -25,12 +36,19 @@ func narrowRuns() []narrowRun {
 	deadlined := smallWith(func(c *store.Config) { c.MaxCompactionLag, c.MinDirtyRatio = 8*s, 0.99 })
 	return []narrowRun{
 		{"restores under lagging readers", plan{
+			setup: filled(small),
+			script: []step{
+				on(one, writeBatch), on(one, follow), on(one, openView), loseToARestore(writeBatch, writeBatch, compact),
+				loseToARestore(eraseAny), loseToARestore(trimALittle, trimALittle),
+			},
+		}, 6},
+		{"restores under a follower", plan{
 			setup:  filled(small),
-			script: append(onOne(writeBatch, compact, follow, follow, follow, follow, trimALittle, openView), backUp, copyFiles, restore, restore),
-		}, 60},
+			script: append(onOne(writeBatch, compact, snapshot, trimALittle, trimSomewhere), backUp, copyFiles, restore, readAsFollower, readAsFollower, passTime(s)),
+		}, 40},
 		{"erasures under lagging readers", plan{
 			setup:  filled(keepsHistory),
-			script: append(onOne(writeBatch, writeBatch, eraseAny, compact, follow, follow, follow, trimALittle), passTime(s)),
+			script: append(onOne(writeBatch, writeBatch, eraseAny, compact, follow, follow, followAnew, trimALittle), passTime(s)),
 		}, 60},
 		{"retention beside cleaning", plan{
 			setup:  filled(deadlined),

@@ -55,7 +55,7 @@ func filesUnder(disk *simfs.Disk, dirs ...string) map[string][]byte {
 
 func (r *run) storeDirs() []string { return append([]string{storeDir}, r.plan.extraDirs...) }
 
-// restore goes back to the last copy or backup. The mirrors do not: each stays wherever it had got to.
+// restore goes back to the last copy or backup. The mirrors and the follower do not: each stays where it had got to.
 func restore(r *run) error {
 	if r.image == nil {
 		return nil
@@ -65,7 +65,7 @@ func restore(r *run) error {
 
 func (r *run) goBackTo(im *image) error {
 	r.note("*** restore")
-	err := errors.Join(r.stopFollower(), makeRoom(r))
+	err := makeRoom(r)
 	r.abandon()
 	for _, dir := range r.storeDirs() {
 		err = errors.Join(err, r.disk.RemoveAll(dir))

@@ -84,6 +84,8 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{1, 0, onAny(syncTable)},
 		{2, 0, onAny(passDeadline)},
 		{6, 0, onAny(follow)},
+		{2, 0, onAny(followAnew)},
+		{1, 0, onAny(followToEnd)},
 		{3, 0, onAny(openView)},
 		{1, 1, always(closeView)},
 		{2, 0, unlessFolded(trimSomewhere)},
