@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [kafka]
+  build-tags: [s3, kafka]
   allow-parallel-runners: true
 linters:
   default: standard

@@ -11,7 +11,7 @@ APIDIFF = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w'
 
-.PHONY: build demo test test-kafka test-clients sim planted-bugs fuzz vet lint bench bench-shapes bench-sustained bench-kafka apidiff dist
+.PHONY: build demo test test-kafka test-clients test-s3 sim planted-bugs fuzz vet lint bench bench-shapes bench-sustained bench-kafka apidiff dist
 
 build:
 	$(BUILD) -o bin/ ./cmd/foldlog
@@ -39,6 +39,10 @@ bin/clients/fetched: internal/test/clients/testdata/pom.xml
 	npm install --silent --prefix bin/clients kafkajs@2.2.4
 	touch $@
 
+# Needs MinIO's server, as minio in the PATH or in $MINIO.
+test-s3:
+	go test -tags s3 -run '^TestS3' $(TESTFLAGS) ./internal/test/operations
+
 sim:
 	FOLDLOG_SIM_TIME=$(SIMTIME) go test -v -count 1 -timeout 0 -run '^TestRandomRuns' ./internal/test/sim
 
@@ -52,7 +56,7 @@ fuzz:
 
 vet:
 	go build ./...
-	go vet -tags kafka ./...
+	go vet -tags kafka,s3 ./...
 	GOOS=darwin go vet ./...
 	GOOS=windows go vet ./...
 	cd bench && go build -o /dev/null . && go vet ./...

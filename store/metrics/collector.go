@@ -4,6 +4,7 @@ package metrics
 import (
 	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -27,7 +28,7 @@ type collector struct {
 }
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{up, failing, syncDuration, replicaLag} {
+	for _, desc := range []*prometheus.Desc{up, failing, syncDuration, replicaLag, archiveLag, archiveFailing} {
 		descs <- desc
 	}
 	for _, s := range allSeries {
@@ -41,6 +42,18 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	metrics <- prometheus.MustNewConstMetric(up, prometheus.GaugeValue, oneIf(err == nil))
 	for _, entry := range entries {
 		c.collectTable(metrics, entry.Key)
+	}
+	if err == nil {
+		c.collectArchives(metrics)
+	}
+}
+
+func (c collector) collectArchives(metrics chan<- prometheus.Metric) {
+	now := c.store.Options().Env.Clock.Now()
+	for _, status := range c.store.Archives() {
+		url := strings.ToValidUTF8(status.URL, "?")
+		metrics <- prometheus.MustNewConstMetric(archiveLag, prometheus.GaugeValue, max(now.Sub(status.LevelAt).Seconds(), 0), url)
+		metrics <- prometheus.MustNewConstMetric(archiveFailing, prometheus.GaugeValue, oneIf(status.Failure != ""), url)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
+	"github.com/foldlog/foldlog/store/archive"
 	"github.com/foldlog/foldlog/store/metrics"
 )
 
@@ -144,6 +145,9 @@ func TestDamagedTablesFailAloneAndTheScrapeSucceeds(t *testing.T) {
 func TestNamesFollowConventionAndAreAllInTheManual(t *testing.T) {
 	db := open(t, t.TempDir())
 	fill(t, db, "t")
+	archived, err := archive.Dir(t.TempDir())
+	require.NoError(t, err)
+	require.NoError(t, archived.Ship(t.Context(), db, nil))
 	problems, err := promtest.CollectAndLint(metrics.NewCollector(db))
 	require.NoError(t, err)
 	require.Empty(t, problems)

@@ -25,6 +25,11 @@ var (
 	failing      = describe("table_failing", "1 if the table cannot be opened, refuses writes, or its background work fails.")
 	syncDuration = describe("sync_duration_seconds", "Time taken by syncs of the log.")
 	replicaLag   = describe("replica_lag_offsets", "How far the local replica is behind its Kafka partition.")
+
+	archiveLag = prometheus.NewDesc("foldlog_archive_lag_seconds",
+		"Time since the last instant that the archive is known to have.", []string{"archive"}, nil)
+	archiveFailing = prometheus.NewDesc("foldlog_archive_failing",
+		"1 if the archiver's last shipment, base or pruning failed.", []string{"archive"}, nil)
 )
 
 var allSeries = []series{

@@ -11,14 +11,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/engine/backup"
 	"github.com/foldlog/foldlog/internal/engine/commit"
+	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/envelope"
 	"github.com/foldlog/foldlog/internal/format/frame"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/shipment"
 )
 
 // version rises when a peer of the last one would misunderstand a message.
@@ -52,6 +55,10 @@ const (
 	opCompact    operation = "compact"
 	opAwaitIndex operation = "await-index"
 	opBackup     operation = "backup"
+	// An instant stays pinned from opInstant until the connection ends, and opChanges reads from it.
+	opInstant operation = "instant"
+	opChanges operation = "changes"
+	opArchive operation = "archive-status"
 )
 
 // A request has the fields that its operation needs.
@@ -65,6 +72,10 @@ type request struct {
 	Expect   []commit.Expectation `msgpack:"expect,omitempty"`
 	Sync     bool                 `msgpack:"sync,omitempty"`
 
+	Since   []shipment.Mark        `msgpack:"since,omitempty"`
+	Last    bool                   `msgpack:"last,omitempty"`
+	Archive *manager.ArchiveStatus `msgpack:"archive,omitempty"`
+
 	batch []byte // It follows a write in a frame of its own, since it may be larger than a message.
 }
 
@@ -74,9 +85,11 @@ type progress struct {
 }
 
 type reply struct {
-	Failure *failure      `msgpack:"failure,omitempty"`
-	Offset  int64         `msgpack:"offset,omitempty"`
-	Backup  backup.Result `msgpack:"backup,omitempty"`
+	Failure *failure         `msgpack:"failure,omitempty"`
+	Offset  int64            `msgpack:"offset,omitempty"`
+	Backup  backup.Result    `msgpack:"backup,omitempty"`
+	Time    time.Time        `msgpack:"time,omitempty"`
+	Changes shipment.Summary `msgpack:"changes,omitempty"`
 }
 
 // sentinels are the errors that a caller may test for. They cross the socket by their texts.

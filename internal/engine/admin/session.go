@@ -28,8 +28,9 @@ const (
 
 // A session is the server's side of one connection.
 type session struct {
-	store *manager.Manager
-	link  *link
+	store   *manager.Manager
+	link    *link
+	instant *backup.Instant // It is nil until the command asks for one.
 }
 
 // serveSession reads in a goroutine of its own, so that a command's death cancels the work that it
@@ -51,11 +52,18 @@ func serveSession(ctx context.Context, m *manager.Manager, conn net.Conn) {
 		defer cancel()
 		s.readRequests(ctx, requests)
 	})
+	defer s.releaseInstant()
 	err := cmp.Or(send(s.link, greetingFrame, &greeting{Version: version}), s.link.out.Flush())
 	for err == nil {
+		var stalled <-chan time.Time
+		if s.instant != nil {
+			stalled = time.After(stallLimit)
+		}
 		select {
 		case req := <-requests:
 			err = s.answer(ctx, req)
+		case <-stalled:
+			return
 		case <-ctx.Done():
 			return
 		}
@@ -100,6 +108,12 @@ func (s *session) perform(ctx context.Context, req *request, r *reply) (err erro
 		err = s.store.Drop(req.Key.Name)
 	case opBackup:
 		r.Backup, err = backup.WriteTar(ctx, s.store, s.link, s.progress())
+	case opInstant:
+		r.Time, err = s.takeInstant(ctx)
+	case opChanges:
+		r.Changes, err = s.writeChanges(ctx, req)
+	case opArchive:
+		s.noteArchive(req.Archive)
 	case opWrite:
 		err = s.withTable(req, func(t *table.Table) (err error) {
 			r.Offset, err = write(ctx, t, req)

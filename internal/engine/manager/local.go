@@ -11,6 +11,7 @@ import (
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
+	"github.com/foldlog/foldlog/internal/storage/standby"
 	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
@@ -53,6 +54,9 @@ func openForWriting(p place, extraDirs []string, clusterFor func(*manifest.Manif
 	lock, err := storedir.Lock(p.env, p.dir)
 	if err != nil {
 		return nil, err
+	}
+	if err := standby.Promote(p.env, p.logger, p.dir); err != nil {
+		return nil, errors.Join(err, lock.Close())
 	}
 	listed, err := loadOrCreateManifest(p, cluster)
 	if err == nil {

@@ -52,6 +52,8 @@ type Manager struct {
 	cache   partition.Cache
 	cleaner *cleaner.Cleaner
 	closing sync.Once
+
+	archives archives
 }
 
 // A backend is what differs between the kinds of store. The manager has claimed the table's name

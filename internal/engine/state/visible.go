@@ -23,6 +23,15 @@ func (s *State) Visible(r *batch.Record) (bool, error) {
 	return !erased, err
 }
 
+// Removed reports whether a record of the state's log was trimmed or erased, so that a copy of the log
+// does without it.
+func (s *State) Removed(r *batch.Record) (bool, error) {
+	if r.Offset < s.Start() || r.Key == nil || Internal(r) || !s.ErasurePending() {
+		return r.Offset < s.Start(), nil
+	}
+	return s.erased(string(r.Key), r.Offset)
+}
+
 // Internal reports whether a record is foldlog's own, such as a cursor. No state shows one to a user.
 func Internal(r *batch.Record) bool { return batch.Reserved(r.Key) }
 

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -24,6 +25,16 @@ var (
 		"w": 7 * 24 * time.Hour, "week": 7 * 24 * time.Hour,
 	}
 )
+
+// ParseInterval takes a positive time with units, such as "7d".
+func ParseInterval(text string) (time.Duration, error) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	_, notNumber := strconv.ParseInt(text, 10, 64)
+	if d, err := parseDuration(text); err == nil && notNumber != nil && d > 0 {
+		return d, nil
+	}
+	return 0, errors.New("it must be a time above zero with its unit, such as 500ms, 30s, 12h or 7d")
+}
 
 // parseDuration takes milliseconds, or parts with units such as "1h30m" and "7 days". Anything
 // past the 292 years that a Duration holds becomes the largest one.

@@ -158,6 +158,12 @@ func (c *Cleaning) AssumeOverwritesRemoved(end int64) {
 	c.marks.OverwritesRemovedEnd = max(c.marks.OverwritesRemovedEnd, end)
 }
 
+// AssumeOverwritesOf notes that the log has taken records from another, whose marks are given, after
+// compaction had been among them.
+func (c *Cleaning) AssumeOverwritesOf(other *Cleaning) {
+	c.NoteOverwritesRemoved(other.marks.OverwritesRemovedEnd, other.marks.OverwritesRemovedTime)
+}
+
 // StartOver has the cleaner go through the whole log again, and keeps what readers were told.
 func (c *Cleaning) StartOver() {
 	c.marks.CompactedEnd, c.marks.ErasedEnd = 0, 0

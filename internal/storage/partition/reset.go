@@ -43,10 +43,15 @@ func (a *appender) beginReset() error {
 	if err != nil {
 		return err
 	}
-	return a.recovery.update(func(p *logmeta.RecoveryPoint) {
+	err = a.recovery.update(func(p *logmeta.RecoveryPoint) {
 		p.CopyID = copyID
 		p.Advance(&a.tail.Summary, base)
 	})
+	if err != nil {
+		return err
+	}
+	// The old point is void now. If a power cut brought it back, a torn write would look like damage.
+	return a.recovery.sync()
 }
 
 func (a *appender) finishReset(start int64, edit func(*logmeta.Meta)) error {

@@ -42,7 +42,7 @@ func (f *clusterFlags) prepare(cmd *cobra.Command) error {
 		return usagef("--take-over and --command-config are for a cluster; name it with --brokers HOST:PORT")
 	case !f.used():
 		return nil
-	case name == "dump" || name == "verify" || name == "repair" || name == "restore" || name == "serve" || name == "users":
+	case name == "dump" || name == "verify" || name == "repair" || name == "archive" || name == "restore" || name == "serve" || name == "users":
 		return usagef("%s works on files, not on a cluster; leave out --brokers to run it on the replica", name)
 	case (name == "put" || name == "delete" || name == "import") && !f.takeOver:
 		return usagef("writing on a cluster fences the application that writes to the partition; pass --take-over to do that")

@@ -78,8 +78,8 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage,
 	)
 	a.addGroup(root, tablesGroup, "Tables and the store:",
 		a.statCommand(), a.configCommand(), a.compactCommand(), a.trimCommand(), a.dropCommand(),
-		a.backupCommand(), a.restoreCommand(), a.verifyCommand(), a.repairCommand(), a.dumpCommand(), a.serveCommand(),
-		a.usersCommand(),
+		a.backupCommand(), a.archiveCommand(), a.restoreCommand(), a.verifyCommand(), a.repairCommand(), a.dumpCommand(),
+		a.serveCommand(), a.usersCommand(),
 	)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
