@@ -232,3 +232,11 @@ func TestAFutureDatedRecordThatRecoveryFindsDoesNotDelayTheDeadline(t *testing.T
 	r.runChecks(2*deadline + checkInterval)
 	require.Empty(t, r.onDisk("secret"))
 }
+
+func TestAnErasureThatATrimHasTakenWholeIsNotReportedLate(t *testing.T) {
+	r := newRig(t, store.Config{KeepHistory: true, MaxCompactionLag: deadline}, store.Options{})
+	r.put("k", "secret")
+	require.NoError(t, r.TrimBefore(background, r.erase("k")+1))
+	r.runChecks(3 * deadline)
+	require.NoError(t, r.Stats().Err)
+}

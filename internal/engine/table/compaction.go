@@ -141,6 +141,9 @@ func (c *compaction) removeTornFiles(s *state.State) error {
 func (c *compaction) erase(ctx context.Context, force bool) error {
 	s, began := c.states.Last(), c.now()
 	meta, end := s.Set.Meta, int64(0)
+	if len(meta.Closed) == 0 {
+		end = min(meta.Active, s.End) // A trim may have taken an erasure with all that it covers.
+	}
 	for i := 0; i < len(meta.Closed) && meta.Closed[i].End <= s.End; i++ {
 		end = meta.Closed[i].End
 	}

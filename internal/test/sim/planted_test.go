@@ -185,6 +185,10 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"meta.Lineage = meta.Lineage[:1+len(later)]", "meta.Lineage = meta.Lineage[:min(1, 1+len(later))]",
 	},
 	{
+		"a follower keeps its index when an older copy is put back", "internal/engine/state/catchup.go",
+		"if log.Meta.Predates(meta) {", "if false {",
+	},
+	{
 		"a new reader gets a gap for an erasure from before it", "internal/engine/changes/position.go",
 		", erasedEnd: s.ErasureEnd}", "}",
 	},

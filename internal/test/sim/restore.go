@@ -76,7 +76,31 @@ func (r *run) goBackTo(im *image) error {
 	}
 	r.model.goBackTo(im.model.clone())
 	r.startProcess()
-	return err
+	if err != nil || r.follower == nil {
+		return err
+	}
+	return r.reopenUnderFollower()
+}
+
+// reopenUnderFollower keeps the follower from being checked until a writer has opened the restored
+// files, since only that tells it to let go of the old ones.
+func (r *run) reopenUnderFollower() error {
+	f, disk := r.follower, r.disk
+	r.follower = nil
+	if err := r.ensureOpen(); err != nil || r.disk != disk {
+		return err
+	}
+	r.follower = f
+	for _, t := range r.model.tables {
+		// A backup has every table on the store's own disk. One that has moved is ErrClosed once, and opens again.
+		if len(r.plan.extraDirs) == 0 || t.presence != present {
+			continue
+		}
+		if table, err := f.store.Table(t.name, nil); err == nil {
+			_ = table.Stats()
+		}
+	}
+	return nil
 }
 
 func writeSynced(fsys vfs.FS, name string, data []byte) error {
