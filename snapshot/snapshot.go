@@ -1,7 +1,6 @@
 // Package snapshot saves a key index, from each key to an offset, as one file that is mapped
 // rather than loaded: opening it costs the same whatever its size, and a lookup is one hash probe.
-// It is the format in which package store keeps its tables' indexes. Every block has a checksum,
-// which is checked when the block is first used.
+// Every block has a checksum, which is checked when the block is first used.
 package snapshot
 
 import (
@@ -14,7 +13,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/refs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
-	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/foldlog/foldlog/internal/storage/keysnapshot"
 )
 
 // These are the errors of the same names in package store. Test for them with errors.Is.
@@ -39,7 +38,7 @@ func Write(path string, end int64, entries iter.Seq[Entry]) (err error) {
 		return fmt.Errorf("%w: a snapshot cannot end at offset %d; give 0 to 2^62", ErrInvalid, end)
 	}
 	fsys := vfs.System().FS
-	w, err := keyindex.Create(fsys, path, keyindex.Header{End: end})
+	w, err := keysnapshot.Create(fsys, path, keysnapshot.Header{End: end})
 	if err != nil {
 		return err
 	}
@@ -49,7 +48,7 @@ func Write(path string, end int64, entries iter.Seq[Entry]) (err error) {
 		if last != nil && e.Key <= last.Key || e.Offset < 0 || e.Offset >= end {
 			return fmt.Errorf("%w: key %.200q at offset %d; give keys in rising order, and offsets below %d", ErrInvalid, e.Key, e.Offset, end)
 		}
-		if err := w.Add([]byte(e.Key), []keyindex.Version{{Offset: e.Offset, Kind: keyindex.Value}}); err != nil {
+		if err := w.Add(e.Key, e.Offset); err != nil {
 			return err
 		}
 		last = &e
@@ -63,32 +62,33 @@ func Write(path string, end int64, entries iter.Seq[Entry]) (err error) {
 // Snapshot is an open file that Write made. It is safe for concurrent use.
 type Snapshot struct {
 	path   string
-	index  keyindex.Index
+	index  *keysnapshot.Snapshot
 	users  refs.Count
 	closed atomic.Bool
 }
 
 // Open maps the file at path, and reads only its header.
 func Open(path string) (*Snapshot, error) {
-	file, err := keyindex.Open(vfs.System().FS, path)
-	s := &Snapshot{path: path, index: keyindex.Index{Snapshot: file}}
+	file, err := keysnapshot.Open(vfs.System().FS, path)
+	s := &Snapshot{path: path, index: file}
 	if err != nil {
 		return nil, s.explain(err)
 	}
+	file.CheckOnce = true
 	return s, nil
 }
 
 // End is the offset from which the log has to be replayed to bring the snapshot up to date.
-func (s *Snapshot) End() int64 { return s.index.Snapshot.End }
+func (s *Snapshot) End() int64 { return s.index.End }
 
 // Get returns the key's offset, or ErrNotFound.
 func (s *Snapshot) Get(key string) (int64, error) {
-	var v keyindex.Version
+	var v keysnapshot.Version
 	err := s.read(func() (err error) {
-		v, err = s.index.Latest(key, s.End())
+		_, v, err = s.index.Ends(key)
 		return err
 	})
-	if err == nil && v.Kind != keyindex.Value {
+	if err == nil && v.Kind != keysnapshot.Value {
 		err = fmt.Errorf("%w: %s has no key %.200q", ErrNotFound, s.path, key)
 	}
 	if err != nil {
@@ -100,28 +100,47 @@ func (s *Snapshot) Get(key string) (int64, error) {
 // From gives the entries from a key on, in byte order. It yields at most one error, last.
 func (s *Snapshot) From(key string) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		var keys *keyindex.Iterator
-		for {
-			var e Entry
-			var v keyindex.Version
-			err := s.read(func() (err error) {
-				if keys == nil {
-					keys = s.index.Iterate(key)
+		var group int64
+		var entries []Entry
+		err := s.read(func() (err error) {
+			group, err = s.index.GroupOf(key)
+			return err
+		})
+		for ; err == nil && group < s.index.Groups(); group++ {
+			entries, err = s.readGroup(entries[:0], group)
+			for i := 0; i < len(entries) && err == nil; i++ {
+				if s.closed.Load() {
+					err = s.errClosed()
+				} else if entries[i].Offset >= 0 && entries[i].Key >= key && !yield(entries[i], nil) {
+					return
 				}
-				for v.Kind != keyindex.Value && err == nil && keys.Next() {
-					v, err = keys.Latest(s.End())
-					e = Entry{string(keys.Key), v.Offset}
-				}
-				return errors.Join(err, keys.Err())
-			})
-			if err != nil {
-				yield(Entry{}, err)
-			}
-			if err != nil || v.Kind != keyindex.Value || !yield(e, nil) {
-				return
 			}
 		}
+		if err != nil {
+			yield(Entry{}, err)
+		}
 	}
+}
+
+// readGroup appends an entry for each of a group's keys. In the index of a format-1 table a key can have
+// several versions, and its offset is -1 if the last is a delete.
+func (s *Snapshot) readGroup(entries []Entry, group int64) ([]Entry, error) {
+	err := s.read(func() error {
+		return s.index.ReadGroup(group, func(key []byte, v keysnapshot.Version) {
+			if len(entries) == 0 || entries[len(entries)-1].Key != string(key) {
+				entries = append(entries, Entry{Key: string(key)})
+			}
+			if v.Kind != keysnapshot.Value {
+				v.Offset = -1
+			}
+			entries[len(entries)-1].Offset = v.Offset
+		})
+	})
+	return entries, err
+}
+
+func (s *Snapshot) errClosed() error {
+	return fmt.Errorf("%w: %s is no longer open", ErrClosed, s.path)
 }
 
 // Close unmaps the file, once the reads that are under way are done. A second call is a no-op.
@@ -134,20 +153,20 @@ func (s *Snapshot) Close() error {
 
 func (s *Snapshot) read(read func() error) error {
 	if s.closed.Load() || !s.users.TryAcquire() {
-		return fmt.Errorf("%w: %s is no longer open", ErrClosed, s.path)
+		return s.errClosed()
 	}
 	defer s.leave()
-	return s.explain(keyindex.Guard(read))
+	return s.explain(keysnapshot.Guard(read))
 }
 
 func (s *Snapshot) leave() {
 	if s.users.Release() {
-		s.index.Snapshot.Release()
+		s.index.Close()
 	}
 }
 
 func (s *Snapshot) explain(err error) error {
-	if errors.Is(err, keyindex.ErrDamaged) {
+	if errors.Is(err, keysnapshot.ErrDamaged) {
 		return fmt.Errorf("%w: %s fails its checks; write it again from the log", ErrCorrupt, s.path)
 	}
 	return err

@@ -1,13 +1,16 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 
 	"github.com/foldlog/foldlog/internal/engine/changes"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 // Get returns the key's record. A miss is ErrNotFound with a Record whose Offset is Absent, ready
@@ -49,7 +52,7 @@ func (t *Table) Scan(prefix string) iter.Seq2[Record, error] {
 // Range is Scan over [from, to), where "" leaves a side open.
 func (t *Table) Range(from, to string) iter.Seq2[Record, error] {
 	return t.pinned(func(s *state.State, yield func(Record, error) bool) error {
-		return t.scan(s.Scan(from, to, s.Now()), yield)
+		return t.scan(s.Scan(state.Selection{Range: keyindex.Range{From: from, To: to}}, s.Now()), yield)
 	})
 }
 
@@ -92,18 +95,19 @@ func (t *Table) scan(scanner *state.Scanner, yield func(Record, error) bool) err
 }
 
 // History gives the key's records that the log still has, from offset from on, oldest first and
-// deletes included. It costs those records, and not the size of the log.
+// deletes included. It costs the records that are taken, and not the size of the log.
 func (t *Table) History(key string, from int64) iter.Seq2[Record, error] {
+	return t.history(key, from, math.MaxInt64, false)
+}
+
+func (t *Table) history(key string, from, end int64, reverse bool) iter.Seq2[Record, error] {
 	return t.pinned(func(s *state.State, yield func(Record, error) bool) error {
-		versions, err := s.Versions(key, from)
-		if err != nil {
-			return err
-		}
-		if len(versions) == 0 || batch.Reserved(key) {
+		if batch.Reserved(key) {
 			return batch.CheckKey(key)
 		}
-		for _, v := range versions {
-			if err := t.states().Closed(); err != nil {
+		known := false
+		for v, err := range s.Versions(key, from, end, reverse) {
+			if err := cmp.Or(err, t.states().Closed()); err != nil {
 				return err
 			}
 			var r Record
@@ -111,8 +115,12 @@ func (t *Table) History(key string, from int64) iter.Seq2[Record, error] {
 			if err != nil || found && !yield(r, nil) {
 				return err
 			}
+			known = true
 		}
-		return nil
+		if known {
+			return nil
+		}
+		return batch.CheckKey(key) // It is judged last, as in Get.
 	})
 }
 

@@ -34,6 +34,14 @@ type Options struct {
 	CleanerMemory int64
 	// CleanerRate bounds the bytes that cleaners read plus write in a second; 0 is no limit.
 	CleanerRate int64
+	// IndexMemory bounds what the key indexes of all tables keep in memory; 64 MiB, taken as needed. The
+	// rest is in files. Writers wait if they outrun the saving.
+	IndexMemory int64
+	// OpenFiles bounds the descriptors that tables keep; 256. A table that is being written uses three.
+	// Beyond that, files are closed and opened again as needed.
+	OpenFiles int
+	// Mappings bounds the files that are mapped into memory; 8,192. The rest are read by system calls.
+	Mappings int
 }
 
 // Store is a directory of tables, which one process at a time may write.

@@ -11,6 +11,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/changes"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 // View is a table's state as of one position, whatever is written later. It keeps the files that
@@ -78,7 +79,7 @@ func (v *View) Range(from, to string) iter.Seq2[Record, error] {
 		err := v.enter()
 		if err == nil {
 			defer v.pin.leave()
-			err = v.table.scan(v.pin.state.Scan(from, to, v.asOf), yield)
+			err = v.table.scan(v.pin.state.Scan(state.Selection{Range: keyindex.Range{From: from, To: to}}, v.asOf), yield)
 		}
 		if err != nil {
 			yield(Record{Offset: Absent}, err)

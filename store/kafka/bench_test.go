@@ -116,7 +116,7 @@ func benchmarkCatchUp(b *testing.B, opts kafka.Options) {
 		require.EqualValues(b, benchKeys, stats.Keys)
 		require.NoError(b, s.Close())
 		saving += time.Since(began)
-		snapshots, err := filepath.Glob(filepath.Join(dir, "loaded-0", "foldlog.keys.*"))
+		snapshots, err := filepath.Glob(filepath.Join(dir, "loaded-0", "foldlog.run.*"))
 		require.NoError(b, err)
 		require.Len(b, snapshots, 1)
 		info, err := os.Stat(snapshots[0])

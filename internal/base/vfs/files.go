@@ -14,6 +14,9 @@ import (
 // TempSuffix ends the name of a file that is still being written.
 const TempSuffix = ".tmp"
 
+// ScratchPrefix starts the name that a scratch file has for an instant, and that a crash just then leaves.
+const ScratchPrefix = "foldlog.scratch."
+
 // HugePage is the step in which to write a file that will be mapped. Linux can then cache each step
 // as one page, which spares random reads most of their TLB misses.
 const HugePage = 2 << 20
@@ -137,4 +140,9 @@ func RemoveDir(fsys FS, dir string) error {
 		return err
 	}
 	return fsys.SyncDir(filepath.Dir(dir))
+}
+
+// OutOfDescriptors reports whether err says that the process or the system has no descriptor to spare.
+func OutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }

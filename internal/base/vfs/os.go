@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -37,6 +38,14 @@ func (o osFS) Create(name string) (File, error) {
 		return nil, classify(err)
 	}
 	return openFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+}
+
+func (osFS) Scratch(dir string) (File, error) {
+	f, err := createUnnamed(cmp.Or(dir, os.TempDir()))
+	if err != nil {
+		return nil, classify(err)
+	}
+	return osFile{f}, nil
 }
 
 func (o osFS) Mkdir(name string) error {
@@ -119,9 +128,18 @@ func openFile(name string, flag int) (File, error) {
 	return osFile{f}, nil
 }
 
-// OSFile returns the operating system's file behind f, for sendfile, or nil if there is none.
-func OSFile(f File) *os.File {
-	file, _ := f.(osFile)
+// TakeOSFile returns the operating system's file in place of f, for sendfile. If there is none, it closes f and
+// returns nil.
+func TakeOSFile(f File) *os.File {
+	if wrapper, ok := f.(interface{ Detach() File }); ok {
+		if inner := wrapper.Detach(); inner != nil {
+			f = inner
+		}
+	}
+	file, ok := f.(osFile)
+	if !ok {
+		_ = f.Close() // It is of no use.
+	}
 	return file.File
 }
 
@@ -141,6 +159,14 @@ func (f osFile) Size() (int64, error) {
 		return 0, err
 	}
 	return info.Size(), nil
+}
+
+func (f osFile) Info() (Info, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{Size: info.Size(), ID: openFileID(f.File, info), Changed: info.ModTime().UnixNano()}, nil
 }
 
 func (f osFile) Map(length int64) (Mapping, error) {

@@ -33,3 +33,16 @@ func fileID(_ string, info fs.FileInfo) FileID {
 	stat := info.Sys().(*syscall.Stat_t)
 	return FileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // The type differs between systems.
 }
+
+func openFileID(_ *os.File, info fs.FileInfo) FileID { return fileID("", info) }
+
+func createUnnamed(dir string) (*os.File, error) {
+	f, err := os.CreateTemp(dir, ScratchPrefix)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}

@@ -3,7 +3,10 @@ package vfs
 import (
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/windows"
@@ -57,9 +60,20 @@ func fileID(name string, _ fs.FileInfo) FileID {
 		return FileID{}
 	}
 	defer windows.CloseHandle(handle)
+	return handleID(handle)
+}
+
+func openFileID(f *os.File, _ fs.FileInfo) FileID { return handleID(windows.Handle(f.Fd())) }
+
+func handleID(handle windows.Handle) FileID {
 	var info windows.ByHandleFileInformation
 	if err := windows.GetFileInformationByHandle(handle, &info); err != nil {
 		return FileID{}
 	}
 	return FileID{uint64(info.VolumeSerialNumber), uint64(info.FileIndexHigh)<<32 | uint64(info.FileIndexLow)}
+}
+
+func createUnnamed(dir string) (*os.File, error) {
+	name := filepath.Join(dir, ScratchPrefix+strconv.FormatUint(rand.Uint64(), 10))
+	return os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL|windows.O_FILE_FLAG_DELETE_ON_CLOSE, 0o600)
 }

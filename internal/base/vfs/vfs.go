@@ -32,6 +32,9 @@ type FS interface {
 	Edit(name string) (File, error)
 	// Create opens a file for reading and writing, empty whether or not it existed.
 	Create(name string) (File, error)
+	// Scratch makes a file that has no name, on the disk of dir or, with "", among the system's temporary
+	// files. It lasts while it is open or mapped.
+	Scratch(dir string) (File, error)
 	// Rename atomically replaces to. Both names are in one directory.
 	Rename(from, to string) error
 	// Remove removes a file or an empty directory.
@@ -80,6 +83,8 @@ type File interface {
 	io.WriterAt
 	io.Closer
 	Size() (int64, error)
+	// Info is FS.Stat for this very file, whatever has become of its name.
+	Info() (Info, error)
 	Truncate(size int64) error
 	// Sync makes the contents and the size durable, but not the name.
 	Sync() error

@@ -221,8 +221,3 @@ func (t remoteTable) Compact(ctx context.Context) error {
 	_, err := t.client.call(ctx, t.address(request{Op: opCompact}), download{})
 	return err
 }
-
-func (t remoteTable) AwaitIndex(ctx context.Context) error {
-	_, err := t.client.call(ctx, t.address(request{Op: opAwaitIndex}), download{})
-	return err
-}

@@ -47,14 +47,13 @@ type greeting struct {
 type operation string
 
 const (
-	opEnsure     operation = "ensure"
-	opDrop       operation = "drop"
-	opWrite      operation = "write"
-	opConfigure  operation = "configure"
-	opTrim       operation = "trim"
-	opCompact    operation = "compact"
-	opAwaitIndex operation = "await-index"
-	opBackup     operation = "backup"
+	opEnsure    operation = "ensure"
+	opDrop      operation = "drop"
+	opWrite     operation = "write"
+	opConfigure operation = "configure"
+	opTrim      operation = "trim"
+	opCompact   operation = "compact"
+	opBackup    operation = "backup"
 	// An instant stays pinned from opInstant until the connection ends, and opChanges reads from it.
 	opInstant operation = "instant"
 	opChanges operation = "changes"

@@ -125,8 +125,6 @@ func (s *session) perform(ctx context.Context, req *request, r *reply) (err erro
 		err = s.withTable(req, func(t *table.Table) error { return t.TrimBefore(ctx, req.Offset) })
 	case opCompact:
 		err = s.withTable(req, func(t *table.Table) error { return t.Compact(ctx) })
-	case opAwaitIndex:
-		err = s.withTable(req, func(t *table.Table) error { return t.Step(table.JobIndex) })
 	default:
 		err = fmt.Errorf("%w: the application's foldlog does not know the request %.40q; upgrade it", errors.ErrUnsupported, req.Op)
 	}

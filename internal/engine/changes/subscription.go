@@ -234,9 +234,10 @@ func (s *Subscription) pause() error {
 	}
 	s.reader.Rest()
 	s.event = Event{}
-	resumeAt, err := s.states.WaitFor(s.ctx, s.seen, s.prefix, due)
-	if resumeAt > s.at.at {
-		s.at, s.reader = s.advance(resumeAt), partition.NewReader(resumeAt)
+	passed, err := s.states.WaitFor(s.ctx, s.seen, s.prefix, due)
+	if passed.End > s.at.at {
+		s.lineage = passed.Set.Meta.Lineage
+		s.at, *s.reader = s.advance(passed.End), *partition.NewReader(passed.End)
 	}
 	return err
 }

@@ -27,6 +27,11 @@ func ViewAt(s *state.State, at Position) (state.AsOf, Position, error) {
 	if asOf.End > s.Start() && !marks.CanViewAt(asOf.End, s.End) {
 		return asOf, at, gap(s, fmt.Sprintf("is compacted up to offset %d, so its state before offset %d is gone", marks.ExactFrom(), asOf.End))
 	}
+	// In the past, only its tombstone ends a value.
+	asOf.Clock = state.InstantAt(math.MinInt64)
+	if asOf.End == s.End {
+		asOf.Clock = s.FixClock()
+	}
 	return asOf, holding(s, asOf.End), nil
 }
 
@@ -47,7 +52,7 @@ func viewAtTime(s *state.State, ms int64) (asOf state.AsOf, next Position, _ err
 	// Times need not rise with offsets, so the view may hold records above later, and has no floor.
 	next = holding(s, later)
 	next.floor = 0
-	return state.AsOf{End: s.End, Time: ms}, next.advance(s.Set.Meta.Lineage, later), nil
+	return state.AsOf{End: s.End, Time: ms, Clock: state.InstantAt(ms)}, next.advance(s.Set.Meta.Lineage, later), nil
 }
 
 // trimHasPassed reports whether the log's start has moved past a time: a record of a later time has

@@ -21,9 +21,7 @@ type local struct {
 	disks   *disks
 	catalog *catalog
 
-	// damaged are the tables that check has failed to open. Finding damage again can cost a whole replay.
-	// Only check uses it, and one runs at a time.
-	damaged map[manifest.Entry]bool
+	visitor visitor
 }
 
 func openLocal(p place, extraDirs []string) (*local, error) {
@@ -65,7 +63,7 @@ func openForWriting(p place, extraDirs []string, clusterFor func(*manifest.Manif
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	l := &local{place: p, disks: newDisks(p, lock, extraDirs), damaged: map[manifest.Entry]bool{}}
+	l := &local{place: p, disks: newDisks(p, lock, extraDirs)}
 	l.catalog = &catalog{place: p, disks: l.disks, manifest: mf}
 	l.disks.own.reserve.Cover(mf.Size())
 	l.report(l.disks.own.reserve.Refill())
@@ -166,25 +164,13 @@ func (l *local) drop(name string, abandon func(manifest.Key)) error {
 	return nil
 }
 
-// check opens the tables that no one has, since their deadlines hold all the same.
+// check visits the tables that no one has, since their deadlines hold all the same.
 func (l *local) check(m *Manager) {
 	if err := l.catalog.check(); errors.Is(err, vfs.ErrGone) {
 		return
 	}
 	l.report(l.catalog.finishDrops())
-	for _, entry := range l.catalog.current().Tables {
-		if l.damaged[entry] || m.tables.get(entry.Key) != nil {
-			continue
-		}
-		_, err := m.Existing(entry.Key)
-		if err == nil || errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrNotFound) {
-			continue
-		}
-		l.logger.Error("a table cannot be opened, so it is neither retained nor cleaned", "table", entry.String(), "error", err)
-		if errors.Is(err, errs.ErrCorrupt) {
-			l.damaged[entry] = true
-		}
-	}
+	l.visitor.visitDue(m, l.catalog.current().Tables)
 	l.disks.maintain()
 }
 

@@ -11,9 +11,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/logqueue"
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -48,8 +50,10 @@ type Manager struct {
 	tables  *openTables
 	jobs    *scheduler
 	lines   *logqueue.Queue
+	files   *budget.Pool
 
 	cache   partition.Cache
+	memory  *state.Memory
 	cleaner *cleaner.Cleaner
 	closing sync.Once
 
@@ -92,11 +96,13 @@ func Open(dir string, opts Options) (m *Manager, err error) {
 			return nil, err
 		}
 	}
+	files := budget.NewPool(opts.Env.FS, opts.OpenFiles, opts.Mappings)
+	opts.Env.FS = files
 	lines := new(logqueue.Queue)
 	defer lines.AwaitSince(0)
 	opts.Logger = lines.Wrap(opts.Logger)
 	m = &Manager{
-		opts: opts, lines: lines, dir: dir, tables: newOpenTables(dir),
+		opts: opts, files: files, lines: lines, dir: dir, tables: newOpenTables(dir), memory: state.NewMemory(opts.IndexMemory),
 		cleaner: cleaner.New(opts.Env.Clock, opts.CleanerMemory, opts.CleanerThreads, opts.CleanerRate),
 	}
 	m.jobs = newScheduler(m.tables)
@@ -137,13 +143,14 @@ func (m *Manager) Opened() []*table.Table { return m.tables.all() }
 // Check is the store's own step, run every CheckInterval. It wakes every job, since time alone can
 // make work due.
 func (m *Manager) Check() {
-	for _, t := range m.Opened() {
-		t.States().ForgetVerifiedBlocks()
-	}
+	m.jobs.wakeAll()
 	if m.tables.usable() == nil {
 		m.backend.check(m)
 	}
-	m.jobs.wakeAll()
+	// A reader's descriptors are what keeps the files that the writer removes.
+	if !m.opts.ReadOnly {
+		m.files.CloseIdle()
+	}
 }
 
 // Close closes every table and stops every goroutine. A second call waits for the first, and does nothing.

@@ -21,12 +21,13 @@ type openTables struct {
 
 	mu      sync.Mutex
 	byKey   map[manifest.Key]*table.Table
+	visited map[manifest.Key]bool // These are open only for their upkeep: no caller has them.
 	claimed map[string]bool
 	closed  bool
 }
 
 func newOpenTables(dir string) *openTables {
-	return &openTables{dir: dir, byKey: map[manifest.Key]*table.Table{}, claimed: map[string]bool{}}
+	return &openTables{dir: dir, byKey: map[manifest.Key]*table.Table{}, visited: map[manifest.Key]bool{}, claimed: map[string]bool{}}
 }
 
 func (o *openTables) get(key manifest.Key) *table.Table {
@@ -47,7 +48,28 @@ func (o *openTables) remove(key manifest.Key) *table.Table {
 	defer o.mu.Unlock()
 	t := o.byKey[key]
 	delete(o.byKey, key)
+	delete(o.visited, key)
 	return t
+}
+
+// setVisited says whether an open table is one that no caller has.
+func (o *openTables) setVisited(key manifest.Key, visited bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.visited[key] = visited
+}
+
+// given reports whether a caller has the table.
+func (o *openTables) given(key manifest.Key) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.byKey[key] != nil && !o.visited[key]
+}
+
+func (o *openTables) keys() []manifest.Key {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Collect(maps.Keys(o.byKey))
 }
 
 // all returns the tables in the order of their names.

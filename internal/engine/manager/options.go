@@ -11,6 +11,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
 )
 
@@ -23,6 +24,9 @@ type StoreOptions struct {
 	CleanerThreads int
 	CleanerMemory  int64
 	CleanerRate    int64
+	IndexMemory    int64
+	OpenFiles      int
+	Mappings       int
 }
 
 // Options are a user's, and those that only this module may set.
@@ -41,7 +45,8 @@ const maxCleanerThreads = 256
 func (o *Options) complete() error {
 	for name, value := range map[string]int64{
 		"CheckInterval": int64(o.CheckInterval), "CleanerThreads": int64(o.CleanerThreads),
-		"CleanerMemory": o.CleanerMemory, "CleanerRate": o.CleanerRate,
+		"CleanerMemory": o.CleanerMemory, "CleanerRate": o.CleanerRate, "IndexMemory": o.IndexMemory,
+		"OpenFiles": int64(o.OpenFiles), "Mappings": int64(o.Mappings),
 	} {
 		if value < 0 {
 			return fmt.Errorf("%w: Options.%s is negative; leave it zero for the default", errs.ErrInvalid, name)
@@ -53,6 +58,8 @@ func (o *Options) complete() error {
 	o.CheckInterval = cmp.Or(o.CheckInterval, 15*time.Second)
 	o.CleanerThreads = cmp.Or(o.CleanerThreads, 1)
 	o.CleanerMemory = cmp.Or(o.CleanerMemory, cleaner.DefaultMemory)
+	o.IndexMemory = cmp.Or(o.IndexMemory, state.DefaultMemory)
+	o.OpenFiles, o.Mappings = cmp.Or(o.OpenFiles, 256), cmp.Or(o.Mappings, 8192)
 	if o.Env.FS == nil {
 		o.Env = vfs.System()
 	}

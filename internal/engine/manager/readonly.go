@@ -53,11 +53,14 @@ func followStore(p place, extraDirs []string) *readOnly {
 		}
 		return storedir.Locate(p.fs, p.dir, mf, extraDirs)
 	}
+	var last manifest.Cache
 	return &readOnly{
 		place: p,
 		list: func() (*manifest.Manifest, error) {
-			found, err := storedir.Inspect(p.fs, p.dir)
-			return locate(found.Manifest, cmp.Or(err, found.Err))
+			return locate(last.Read(p.fs, p.dir, func() (*manifest.Manifest, error) {
+				found, err := storedir.Inspect(p.fs, p.dir)
+				return found.Manifest, cmp.Or(err, found.Err)
+			}))
 		},
 		listExactly: func() (*manifest.Manifest, error) { return locate(manifest.Read(p.fs, p.dir)) },
 		source: func(entry manifest.Entry) (partition.Source, error) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/manifest"
 )
 
 // scheduler has a goroutine for each kind of job, so that a slow one holds up no other kind. A
@@ -13,6 +14,7 @@ type scheduler struct {
 	tables   *openTables
 	cleaning cleaningQueue
 	signals  [table.JobCount]chan struct{}
+	due      [table.JobCount]dueTables
 	done     chan struct{}
 	running  sync.WaitGroup
 }
@@ -33,10 +35,42 @@ func (s *scheduler) wake(job table.Job) {
 	}
 }
 
-func (s *scheduler) wakeAll() {
-	for job := range table.JobCount {
-		s.wake(job)
+// wakeFor has a job look at one table, so that it costs nothing for the others.
+func (s *scheduler) wakeFor(job table.Job, key manifest.Key) {
+	if job != table.JobClean {
+		s.due[job].add(key)
 	}
+	s.wake(job)
+}
+
+func (s *scheduler) wakeAll() {
+	for _, key := range s.tables.keys() {
+		for job := range table.JobCount {
+			s.wakeFor(job, key)
+		}
+	}
+}
+
+// dueTables are those that a job has yet to look at.
+type dueTables struct {
+	mu   sync.Mutex
+	keys map[manifest.Key]struct{}
+}
+
+func (d *dueTables) add(key manifest.Key) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.keys == nil {
+		d.keys = map[manifest.Key]struct{}{}
+	}
+	d.keys[key] = struct{}{}
+}
+
+func (d *dueTables) take() (keys map[manifest.Key]struct{}) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	keys, d.keys = d.keys, nil
+	return keys
 }
 
 func (s *scheduler) stop() { close(s.done) }
@@ -89,27 +123,76 @@ func (s *scheduler) serve(job table.Job, work func() time.Duration) {
 }
 
 func (s *scheduler) startWorkers(cleaners int) {
-	for _, job := range []table.Job{table.JobFlush, table.JobSweep, table.JobIndex, table.JobRetain} {
-		s.serve(job, func() time.Duration { return s.stepAll(job) })
+	for _, job := range []table.Job{table.JobFlush, table.JobSweep, table.JobIndex, table.JobMerge, table.JobRetain} {
+		timers := &timers{at: map[manifest.Key]time.Time{}}
+		s.serve(job, func() time.Duration { return s.stepDue(job, timers) })
 	}
 	for range cleaners {
 		s.serve(table.JobClean, s.cleanAll)
 	}
 }
 
-// stepAll returns how long until the first table has more of the job to do, or zero.
-func (s *scheduler) stepAll(job table.Job) (soonest time.Duration) {
-	for _, t := range s.tables.all() {
-		again, _ := t.TimedStep(job)
-		if again > 0 && (soonest == 0 || again < soonest) {
-			soonest = again
+// stepDue returns how long until the first table has more of the job to do, or zero.
+func (s *scheduler) stepDue(job table.Job, later *timers) time.Duration {
+	later.fire(s.due[job].add)
+	for key := range s.due[job].take() {
+		t := s.tables.get(key)
+		if t == nil {
+			continue
 		}
+		again, _ := t.TimedStep(job)
+		later.set(key, again)
 		if job == table.JobRetain {
 			s.cleaning.retry(t) // The step may have rolled, for a deadline that the cleaner could not meet before.
-			s.wake(table.JobClean)
+			if _, due := t.Assess(); due {
+				s.wake(table.JobClean)
+			}
 		}
 	}
-	return soonest
+	return later.wait()
+}
+
+// timers say when tables have more of one job to do. Only that job's goroutine uses them.
+type timers struct {
+	at    map[manifest.Key]time.Time
+	first time.Time // None is earlier. It is zero if there are none.
+}
+
+func (t *timers) set(key manifest.Key, after time.Duration) {
+	delete(t.at, key)
+	if after > 0 {
+		t.at[key] = time.Now().Add(after)
+		t.lower(t.at[key])
+	}
+}
+
+func (t *timers) lower(at time.Time) {
+	if t.first.IsZero() || at.Before(t.first) {
+		t.first = at
+	}
+}
+
+func (t *timers) fire(due func(manifest.Key)) {
+	now := time.Now()
+	if t.first.After(now) {
+		return
+	}
+	t.first = time.Time{}
+	for key, at := range t.at {
+		if at.After(now) {
+			t.lower(at)
+		} else {
+			delete(t.at, key)
+			due(key)
+		}
+	}
+}
+
+func (t *timers) wait() time.Duration {
+	if t.first.IsZero() {
+		return 0
+	}
+	return max(time.Until(t.first), time.Nanosecond)
 }
 
 // cleanAll cleans the dirtiest table, then the next, until none is due.

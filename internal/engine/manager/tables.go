@@ -99,6 +99,7 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 	}
 	if t := m.tables.get(key); t != nil {
 		if found && t.States().Last().Set.Meta.ID == entry.ID && t.Closed() == nil {
+			m.tables.setVisited(key, false)
 			return t, nil
 		}
 		m.abandon(key) // The writer elsewhere has dropped it.
@@ -109,16 +110,25 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 			return nil, err
 		}
 	}
+	t, err := m.open(entry)
+	if err == nil {
+		m.jobs.wakeFor(table.JobFlush, key)
+		m.jobs.wakeFor(table.JobIndex, key)
+	}
+	return t, err
+}
+
+// open opens a partition whose name the caller has claimed.
+func (m *Manager) open(entry manifest.Entry) (*table.Table, error) {
 	t, err := m.backend.open(entry, table.Options{
 		Name: entry.String(), Env: m.opts.Env, Logger: m.opts.Logger.With("table", entry.String()),
-		Lines: m.lines, Cache: &m.cache, CheckInterval: m.opts.CheckInterval, Cleaner: m.cleaner, Wake: m.jobs.wake,
+		Lines: m.lines, Cache: &m.cache, Memory: m.memory, Manual: m.opts.Manual,
+		CheckInterval: m.opts.CheckInterval, Cleaner: m.cleaner, Wake: func(job table.Job) { m.jobs.wakeFor(job, entry.Key) },
 	})
 	if err != nil {
 		return nil, err
 	}
-	m.tables.put(key, t)
-	m.jobs.wake(table.JobFlush)
-	m.jobs.wake(table.JobIndex)
+	m.tables.put(entry.Key, t)
 	return t, nil
 }
 

@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
@@ -9,20 +10,29 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// lookStep is how many records a follower applies between looks for a newer snapshot, which lets
+// lookStep is how many records a follower applies between looks for new runs, which let
 // it drop its memtables.
 const lookStep = 64 << 10
 
 // catchUpProgress is what one CatchUp leaves for the next.
 type catchUpProgress struct {
-	behind   bool  // The source has changes that the state lacks.
-	broken   bool  // A replay failed half way, so the memtable cannot be extended.
-	lookedAt int64 // The memtables had this many records at the last look for a snapshot.
-	sequence int64 // This numbers the newest snapshot seen.
+	behind   bool     // The source has changes that the state lacks.
+	broken   bool     // A replay failed half way, so the memtable cannot be extended.
+	lookedAt int64    // The log ended here at the last look for runs.
+	layers   int      // The index had so many memtables then.
+	runFiles []string // These were there.
 }
 
 // CatchUp applies what another process has written to the source.
 func (m *Machine) CatchUp() error {
+	if err := m.catchUp(); err != nil {
+		return err
+	}
+	_ = m.MakeRoom(m.life) // Whoever reads next learns of the closing.
+	return nil
+}
+
+func (m *Machine) catchUp() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.Closed(); err != nil {
@@ -45,7 +55,7 @@ func (m *Machine) CatchUp() error {
 	if log.Meta.Replica.Fill != logmeta.Complete {
 		return nil // The state stays one that the topic really had.
 	}
-	return m.catchUpLocked(log, m.hasNewerSnapshotLocked)
+	return m.catchUpLocked(log, m.hasNewRunsLocked)
 }
 
 // SuspendPublishing keeps readers on the present state, while the log passes through states that the
@@ -78,7 +88,6 @@ func (m *Machine) ResumePublishing() error {
 func (m *Machine) catchUpLocked(log partition.Extent, preferLoading func(partition.Extent) bool) (err error) {
 	p := &m.progress
 	if p.broken || !m.Last().leadsTo(log) || preferLoading(log) {
-		p.lookedAt = 0
 		err = m.loadLocked()
 	} else {
 		err = m.extendLocked(log)
@@ -102,9 +111,10 @@ func (m *Machine) extendLocked(log partition.Extent) error {
 		log.Acquire()
 		draft.pinnedFiles = newPinnedFiles(&m.opts, log.SegmentSet, draft.index.Load())
 	}
+	trimmedUnread := log.Start() > draft.End
 	err := m.replayLocked(&draft, log.End)
 	if err == nil {
-		m.publishLocked(&draft)
+		m.publishLocked(&draft, trimmedUnread)
 	} else if draft.pinnedFiles != m.Last().pinnedFiles {
 		draft.Release()
 	}
@@ -127,26 +137,33 @@ func (m *Machine) replayLocked(draft *State, end int64) error {
 	}
 }
 
-// loadLocked builds the state from the newest snapshot that fits the log, and the records after it.
+// loadLocked builds the state from the runs that fit the log, and the records after them.
 func (m *Machine) loadLocked() error {
-	snapshot, err := m.openSnapshot()
+	runs, err := m.openRuns()
 	if err != nil {
 		return err
 	}
-	defer snapshot.Release()
+	defer keyindex.Release(runs)
 	log, err := m.source.Pin()
 	if err != nil {
 		return err
 	}
 	if old := m.Last(); old != nil && old.Set.Meta.ID != log.Meta.ID {
 		log.Release()
-		return m.errReplaced() // Opening the snapshot has looked at the files again.
+		return m.errReplaced() // Opening the runs has looked at the files again.
 	}
-	ix, draft := &keyindex.Index{}, &State{End: log.Start()}
-	if snapshot != nil && snapshot.Fits(log) {
-		ix.Snapshot, draft.End, draft.ErasureEnd = snapshot, snapshot.End, snapshot.ErasureEnd
-	} else if snapshot != nil {
-		m.opts.Logger.Warn("the key snapshot is stale; rebuilding it from the log")
+	ix, draft := &keyindex.Index{Runs: keyindex.Chain(runs, log)}, &State{End: log.Start(), vacancies: new(vacancies)}
+	if n := len(ix.Runs); n > 0 {
+		draft.End, draft.ErasureEnd = ix.Runs[n-1].End, ix.Runs[n-1].ErasureEnd
+	} else if slices.ContainsFunc(runs, func(r *keyindex.Run) bool { return r.End > log.Start() }) {
+		m.opts.Logger.Warn("the key index is stale; rebuilding it from the log")
+	}
+	p := &m.progress
+	p.lookedAt, p.layers = log.End, 1
+	for _, r := range runs {
+		if !slices.Contains(p.runFiles, r.Name) {
+			p.runFiles = append(p.runFiles, r.Name)
+		}
 	}
 	draft.ErasureEnd = log.Meta.Cleaning.ErasureEnd(draft.ErasureEnd)
 	draft.pinnedFiles = newPinnedFiles(&m.opts, log.SegmentSet, ix.Freeze(draft.End, log.Meta.Generation))
@@ -161,47 +178,50 @@ func (m *Machine) loadLocked() error {
 	if draft.ErasurePending() {
 		m.erasedAt.Store(longAgo)
 	}
-	m.publishLocked(draft)
+	m.publishLocked(draft, true)
 	return nil
 }
 
-// openSnapshot returns nil where there is none that can be read: it is only a cache.
-func (m *Machine) openSnapshot() (*keyindex.Snapshot, error) {
+// openRuns returns those that can be read: they are only a cache.
+func (m *Machine) openRuns() ([]*keyindex.Run, error) {
 	log, err := m.source.Pin()
 	if err != nil {
 		return nil, err
 	}
 	defer log.Release()
-	snapshot, err := keyindex.OpenNewest(m.opts.Env.FS, log.Dir)
-	if err != nil {
-		m.opts.Logger.Warn("the key snapshot cannot be used; rebuilding it from the log", "error", err)
+	var known []*keyindex.Run
+	if last := m.Last(); last != nil {
+		known = last.index.Load().Runs
 	}
-	// A writer elsewhere may have made the snapshot from records that the source has not yet seen.
-	if _, err := m.source.Refresh(); err != nil {
-		snapshot.Release()
+	runs, err := keyindex.OpenAll(m.opts.Env.FS, log.Dir, known, func(err error) {
+		m.opts.Logger.Warn("part of the key index cannot be used; rebuilding it from the log", "error", err)
+	})
+	if err != nil {
 		return nil, err
 	}
-	return snapshot, nil
+	// A writer elsewhere may have made a run from records that the source has not yet seen.
+	if _, err := m.source.Refresh(); err != nil {
+		keyindex.Release(runs)
+		return nil, err
+	}
+	return runs, nil
 }
 
-// hasNewerSnapshotLocked looks in the directory, if enough has changed since the last look.
-func (m *Machine) hasNewerSnapshotLocked(log partition.Extent) bool {
+// hasNewRunsLocked looks in the directory, if enough has changed since the last look.
+func (m *Machine) hasNewRunsLocked(log partition.Extent) bool {
 	p, s := &m.progress, m.Last()
-	ix := s.index.Load()
-	records, _ := ix.Tail()
-	if records-p.lookedAt < lookStep && log.SegmentSet == s.Set && !staleHints(ix, log.Meta) {
+	layers := len(s.index.Load().Memtables)
+	if log.End-p.lookedAt < lookStep && log.SegmentSet == s.Set && layers <= p.layers {
 		return false
 	}
-	p.lookedAt = records
-	if s.snapshot != nil {
-		p.sequence = max(p.sequence, s.snapshot.Sequence)
-	}
-	newest, err := keyindex.Newest(m.opts.Env.FS, log.Dir)
-	if err != nil || newest <= p.sequence {
+	p.lookedAt, p.layers = log.End, layers
+	names, err := m.opts.Env.FS.List(log.Dir)
+	if err != nil {
 		return false
 	}
-	p.sequence = newest
-	return true
+	before := p.runFiles
+	p.runFiles = slices.DeleteFunc(names, func(name string) bool { return !keyindex.IsRunFile(name) })
+	return slices.ContainsFunc(p.runFiles, func(name string) bool { return !slices.Contains(before, name) })
 }
 
 func (m *Machine) errReplaced() error {

@@ -33,9 +33,3 @@ func (s *State) LiveBySegment() (live []int64, err error) {
 	})
 	return live, err
 }
-
-// UnsavedRecords is the number of records that the key index holds in memory.
-func (s *State) UnsavedRecords() int64 {
-	records, _ := s.index.Load().Tail()
-	return records
-}

@@ -2,203 +2,320 @@ package state
 
 import (
 	"context"
+	"errors"
+	"math"
 	"slices"
-	"sync"
+	"strings"
+	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
-// A tailLimit is how long the memtables may get before they are merged into a new snapshot.
-type tailLimit struct {
-	records, bytes int64
-	// scaled lets them also reach a fixed share of the snapshot, so that merging costs a constant
-	// for each record however large the table is.
-	scaled bool
-}
-
-var (
-	runningTail = tailLimit{records: 512 << 10, bytes: 64 << 20, scaled: true}
-	closingTail = tailLimit{records: 8 << 10, bytes: 4 << 20}
+// An opening replays this much in a few milliseconds, so closing saves no less.
+const (
+	closingRecords  = 8 << 10
+	closingLogBytes = 4 << 20
+	// closingMerge is the most entries that closing merges.
+	closingMerge = 128 << 10
 )
 
-func longTail(ix *keyindex.Index, limit tailLimit) bool {
-	if s := ix.Snapshot; s != nil && limit.scaled {
-		// A new key takes more of the heap than another version of one.
-		limit.records, limit.bytes = max(limit.records, s.Keys/4+(s.Versions-s.Keys)/2), max(limit.bytes, 4*s.Size())
-	}
-	records, bytes := ix.Tail()
-	return records >= limit.records || bytes >= limit.bytes
-}
-
-// staleHints reports whether the cleaner has moved or removed records that ix knows.
-func staleHints(ix *keyindex.Index, meta *logmeta.Meta) bool {
-	return ix.Generation() < meta.Generation
+// IndexerOptions are what an Indexer needs from its table.
+type IndexerOptions struct {
+	// MakeDurable syncs all that has been applied, and saves whatever an Observer has derived from it, since an
+	// opening will no longer replay those records.
+	MakeDurable func() error
+	// RoomIsShort says that the disk is full, and that its last room is for the changes that free some.
+	RoomIsShort func() bool
+	// OnSaved follows each run, and OnMergeDue says that Merge has work. They must not block.
+	OnSaved, OnMergeDue func()
+	// NeverWait is for a caller that runs the steps itself, and may write from within one.
+	NeverWait bool
 }
 
 // Indexer saves a machine's key index, so that memory stays bounded and an opening replays little.
 //
-// A save freezes the memtables under a new one, merges them with the last snapshot into a new file
-// while writes go on, and publishes a state that uses that file. The log is synced first, so a
-// snapshot never covers a record that a power cut could take.
+// A save writes each frozen memtable as a run, with the locators of its records, and publishes a state that
+// has the run in its place. The log is synced first, so a saved run never covers a record that a power cut
+// could take. The save then makes the small merges that are due. A large one runs beside the saves, and claims
+// its inputs from them. Nothing lists the runs: an opening works out from their headers which belong together.
 type Indexer struct {
-	machine    *Machine
-	beforeSave func() error
-	afterSave  func()
+	IndexerOptions
+	machine *Machine
 
-	mu     sync.Mutex // It is held for a whole save.
-	pruned bool       // No unused snapshot is left.
+	// Each of these holds a token while that work runs, and merging is taken first. They are channels so that
+	// waiting can be given up.
+	merging, saving chan struct{}
+	claim           atomic.Pointer[claim]
+
+	// These belong to whoever is saving.
+	pruned *keyindex.Index // The directory had nothing unused as of this index,
+	listed *logmeta.Meta   // and this metadata.
+	closed bool
 }
 
-// NewIndexer returns an indexer for m. beforeSave must make durable all that has been applied, and
-// whatever an Observer has derived from it, since an opening will no longer replay those records.
-func NewIndexer(m *Machine, beforeSave func() error, afterSave func()) *Indexer {
-	return &Indexer{machine: m, beforeSave: beforeSave, afterSave: afterSave}
+// A claim is the large merge that is under way.
+type claim struct {
+	end    int64  // Its inputs lie below this offset.
+	output uint64 // This is the id of the run that it writes.
 }
 
-// Outdated reports whether the cleaner has moved or removed records that the index knows.
-func (x *Indexer) Outdated() bool {
-	s := x.machine.Last()
-	return staleHints(s.index.Load(), s.Set.Meta)
+// NewIndexer returns the indexer of m.
+func NewIndexer(m *Machine, opts IndexerOptions) *Indexer {
+	x := &Indexer{IndexerOptions: opts, machine: m, merging: make(chan struct{}, 1), saving: make(chan struct{}, 1)}
+	m.indexer.Store(x)
+	return x
 }
 
-// SaveIfDue saves if the memtables are large, or the snapshot is outdated. While the cleaner works,
-// each swap would call for another save, so an outdated snapshot then waits.
-func (x *Indexer) SaveIfDue(ctx context.Context, cleaning bool) error {
-	if !x.due(runningTail, cleaning) {
-		x.machine.indexAsked.Store(false)
-		return nil
+var errBusy = errors.New("the indexer is busy")
+
+// holding runs work with a token. Unless it is to wait for that, it may be errBusy.
+func (x *Indexer) holding(ctx context.Context, token chan struct{}, wait bool, work func() error) error {
+	select {
+	case token <- struct{}{}:
+	default:
+		if !wait {
+			return errBusy
+		}
+		select {
+		case token <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
-	return x.Save(ctx)
-}
-
-// SaveForClose saves if the next opening would otherwise replay much.
-func (x *Indexer) SaveForClose() error {
-	if !x.due(closingTail, false) {
-		return nil
+	defer func() { <-token }()
+	if x.closed {
+		return x.machine.errClosed()
 	}
-	return x.Save(context.Background())
+	return work()
 }
 
-func (x *Indexer) due(limit tailLimit, cleaning bool) bool {
-	s := x.machine.Last()
-	ix, meta := s.index.Load(), s.Set.Meta
-	return len(ix.Memtables) > 1 || longTail(ix, limit) || !cleaning && staleHints(ix, meta) ||
-		meta.Settings.MaxCompactionLag > 0 && ix.Snapshot != nil && ix.Snapshot.Start < meta.Start
+// SaveIfDue saves the frozen memtables, and whatever else cannot wait.
+func (x *Indexer) SaveIfDue(ctx context.Context) error {
+	return x.holding(ctx, x.saving, true, func() error { return x.step(ctx, false) })
 }
 
-// Save saves the index as of now, unless the last snapshot has it all.
+// Save saves the index as of now.
 func (x *Indexer) Save(ctx context.Context) error {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	defer x.pruneLocked()
-	for {
-		s, fresh, err := x.machine.freeze()
-		if s == nil {
+	return x.holding(ctx, x.saving, true, func() error { return x.step(ctx, true) })
+}
+
+// SaveForClose saves if the next opening would otherwise replay much. It costs what was written, and leaves the
+// rest of the upkeep to a process that stays.
+func (x *Indexer) SaveForClose() error {
+	ctx := context.Background()
+	return x.holding(ctx, x.saving, true, func() error {
+		s := x.machine.Last()
+		tail := s.index.Load().Tail()
+		if tail.Records < closingRecords && tail.LogBytes < closingLogBytes && !s.lagsCleaner() && !s.hasScratchRuns() {
+			return nil
+		}
+		if err := x.saveMemtables(ctx, true); err != nil {
 			return err
 		}
-		err = x.mergeFrozenLocked(ctx, s)
-		s.Release()
+		if s.hasScratchRuns() { // Or the next opening would rebuild them.
+			return x.mergeSmall(ctx, math.MaxInt64)
+		}
+		return x.mergeSmall(ctx, closingMerge)
+	})
+}
+
+func (s *State) hasScratchRuns() bool {
+	return slices.ContainsFunc(s.index.Load().Runs, func(r *keyindex.Run) bool { return r.Name == "" })
+}
+
+// lagsCleaner reports whether the cleaner has removed a tombstone that no run has. The next opening could then use
+// none of them.
+func (s *State) lagsCleaner() bool {
+	ix := s.index.Load()
+	return s.Set.Meta.Cleaning.MayMissDelete(ix.RunsEnd()) && s.End > ix.RunsEnd()
+}
+
+// WouldLagCleaner reports whether a cleaning at a time in milliseconds may bring that about.
+func (s *State) WouldLagCleaner(now int64) bool {
+	ix := s.index.Load()
+	return len(ix.Runs) > 0 && slices.ContainsFunc(s.Set.Meta.Closed, func(seg segment.Summary) bool {
+		return seg.End > ix.RunsEnd() && seg.Horizon != 0 && seg.Horizon <= now
+	})
+}
+
+// step is SaveIfDue, or with all is Save. The caller has the saving token.
+func (x *Indexer) step(ctx context.Context, all bool) error {
+	defer x.prune()
+	if x.machine.Suspended() {
+		return nil
+	}
+	if err := x.machine.heal(); err != nil {
+		return err
+	}
+	if err := x.saveMemtables(ctx, all || x.machine.Last().lagsCleaner()); err != nil {
+		return err
+	}
+	if err := x.saveLocators(ctx); err != nil {
+		return err
+	}
+	return x.mergeSmall(ctx, x.machine.opts.Memory.smallMerge())
+}
+
+func (x *Indexer) saveMemtables(ctx context.Context, activeToo bool) error {
+	m := x.machine
+	if activeToo {
+		// Memtables that a failure has left frozen go first, so that they cannot pile up.
+		if err := x.saveMemtables(ctx, false); err != nil {
+			return err
+		}
+		err := m.editIndex(func(s *State, ix *keyindex.Index) *keyindex.Index {
+			if s.End <= ix.Active().Start || m.suspended.Load() {
+				return ix
+			}
+			return ix.Freeze(s.End, s.Set.Meta.Generation)
+		})
 		if err != nil {
 			return err
 		}
-		x.machine.indexAsked.Store(false)
-		if fresh {
-			return nil
+	}
+	for frozen := len(m.Last().index.Load().Memtables) - 1; frozen > 0 && !m.Suspended(); frozen-- {
+		if err := x.saveFirstMemtable(ctx); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
-// freeze pins a state in which every memtable but the last is to be merged, or returns nil if there is
-// nothing to save. Memtables that a failed merge left frozen go first, so that they cannot pile up.
-func (m *Machine) freeze() (s *State, fresh bool, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	s, err = m.draftLocked()
-	if err != nil || m.suspended.Load() {
-		return nil, false, err
-	}
-	ix, meta := s.index.Load(), s.Set.Meta
-	fresh = len(ix.Memtables) == 1
-	if fresh {
-		saved := ix.Snapshot != nil && ix.Snapshot.End == s.End && ix.Snapshot.Start == meta.Start
-		if (saved || s.End == 0) && !staleHints(ix, meta) {
-			m.publishLocked(s)
-			return nil, false, nil
-		}
-		m.setIndexLocked(s, ix.Freeze(s.End, meta.Generation))
-	}
-	m.publishLocked(s)
-	s.Acquire()
-	return s, fresh, nil
-}
-
-func (x *Indexer) mergeFrozenLocked(ctx context.Context, s *State) error {
-	if err := x.beforeSave(); err != nil {
-		return err
-	}
-	active := s.index.Load().Active()
-	var snapshot *keyindex.Snapshot
-	err := s.withIndex(func(ix *keyindex.Index) (err error) {
-		frozen := &keyindex.Index{Snapshot: ix.Snapshot, Memtables: ix.Memtables[:len(ix.Memtables)-1]}
-		snapshot, err = keyindex.Merge(ctx, s.opts.Env.FS, frozen, partition.Extent{SegmentSet: s.Set, End: active.Start}, s.ErasureEnd)
-		return err
-	})
+func (x *Indexer) saveFirstMemtable(ctx context.Context) error {
+	s, err := x.machine.PinLast()
 	if err != nil {
 		return err
 	}
-	defer snapshot.Release()
-	x.afterSave()
-	x.pruned = false
-	return x.machine.useSnapshot(snapshot, active)
+	defer s.Release()
+	source, env := s.index.Load(), s.opts.Env
+	if len(source.Memtables) == 1 {
+		return nil // It has been spilled.
+	}
+	if err := x.MakeDurable(); err != nil {
+		return err
+	}
+	if err := s.Log().SaveLocators(ctx, env, source.RunsEnd(), source.Memtables[1].Start, false); err != nil {
+		return err
+	}
+	x.pruned = nil
+	run, err := source.WriteRun(ctx, keyindex.Output{Env: env, Dir: s.Set.Dir, ID: env.NewID()}, s.Set.Meta, s.ErasureEnd)
+	if err != nil {
+		return err
+	}
+	defer run.Release()
+	x.OnSaved()
+	s.vacancies.catchUp(s)
+	return x.machine.editIndex(func(_ *State, ix *keyindex.Index) *keyindex.Index { return ix.Extend(source, run) })
 }
 
-// useSnapshot publishes a state in which snapshot stands for all before the memtable first.
-func (m *Machine) useSnapshot(snapshot *keyindex.Snapshot, first *keyindex.Memtable) error {
+// saveLocators writes those that the cleaner, a rebuild or damage has left missing.
+func (x *Indexer) saveLocators(ctx context.Context) error {
+	s, err := x.machine.PinLast()
+	if err != nil {
+		return err
+	}
+	defer s.Release()
+	return s.Log().SaveLocators(ctx, s.opts.Env, s.Start(), s.index.Load().RunsEnd(), false)
+}
+
+// editIndex publishes a state with the index that edit returns, unless that is nil.
+func (m *Machine) editIndex(edit func(*State, *keyindex.Index) *keyindex.Index) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	draft, err := m.draftLocked()
 	if err != nil {
 		return err
 	}
-	memtables := draft.index.Load().Memtables
-	m.setIndexLocked(draft, &keyindex.Index{Snapshot: snapshot, Memtables: slices.Clone(memtables[slices.Index(memtables, first):])})
-	m.publishLocked(draft)
+	old := draft.index.Load()
+	if ix := edit(draft, old); ix != nil && ix != old {
+		m.setIndexLocked(draft, ix)
+	}
+	m.publishLocked(draft, false)
 	return nil
 }
 
-// Exclude runs work while no save does.
-func (x *Indexer) Exclude(work func() error) error {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return work()
-}
-
-// Prune removes the snapshots that the state does not use, unless a save is under way and about to.
-func (x *Indexer) Prune() {
-	if x.mu.TryLock() {
-		defer x.mu.Unlock()
-		x.pruneLocked()
-	}
-}
-
-// Windows refuses while a reader has a snapshot mapped, so a failure is only tried again.
-func (x *Indexer) pruneLocked() {
-	if x.pruned {
+// catchUp is for a writer that finds too many layers. A failure is left for the background to meet and report.
+func (x *Indexer) catchUp(ctx context.Context) {
+	if x.RoomIsShort() {
 		return
 	}
-	s, keep := x.machine.Last(), int64(0)
-	if s.snapshot != nil {
-		keep = s.snapshot.Sequence
-	}
-	err := keyindex.Prune(s.opts.Env.FS, s.Set.Dir, keep)
-	x.pruned = err == nil
-	if err != nil {
-		s.opts.Logger.Debug("an old key snapshot stays for now", "error", err)
+	ctx, cancel := x.machine.whileOpen(ctx)
+	defer cancel()
+	layers := func() *keyindex.Index { return x.machine.Last().index.Load() }
+	_ = x.holding(ctx, x.saving, !x.NeverWait, func() error {
+		if len(layers().Memtables) <= maxMemtables {
+			return nil
+		}
+		return x.step(ctx, false)
+	})
+	if len(layers().Runs) > maxRuns {
+		_ = x.holding(ctx, x.merging, !x.NeverWait, func() error {
+			if len(layers().Runs) <= maxRuns {
+				return nil
+			}
+			_, err := x.mergeLarge(ctx, false)
+			return err
+		})
 	}
 }
 
-// ForgetVerifiedBlocks ends the trust in the snapshot's checked blocks. One that has lain unused may
-// have left the page cache, and may come back from the disk altered.
-func (m *Machine) ForgetVerifiedBlocks() { m.Last().snapshot.ForgetVerifiedBlocks() }
+// shed is for a writer, of any table, that finds the store's memory used up. It reports whether a spill is needless.
+func (x *Indexer) shed(ctx context.Context) bool {
+	if x.RoomIsShort() || x.machine.Suspended() {
+		return false
+	}
+	ctx, cancel := x.machine.whileOpen(ctx)
+	defer cancel()
+	err := x.holding(ctx, x.saving, !x.NeverWait, func() error {
+		if !x.machine.opts.Memory.exceeded() {
+			return nil
+		}
+		x.machine.opts.OnIndexDue() // It merges.
+		return x.saveMemtables(ctx, len(x.machine.Last().index.Load().Memtables) == 1)
+	})
+	return err == nil || ctx.Err() != nil || errors.Is(err, errBusy)
+}
+
+// whileOpen returns a context that also ends when closing begins.
+func (m *Machine) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(m.life, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// Exclude runs work while no save or merge does.
+func (x *Indexer) Exclude(work func() error) error {
+	ctx := context.Background()
+	return x.holding(ctx, x.merging, true, func() error { return x.holding(ctx, x.saving, true, work) })
+}
+
+// Close waits for the work that another table's writer may be doing here, and refuses more.
+func (x *Indexer) Close() {
+	_ = x.Exclude(func() error { x.closed = true; return nil }) // It fails only if it is closed.
+}
+
+// Prune removes the index files that the state does not use, unless a save is under way and about to.
+func (x *Indexer) Prune() {
+	_ = x.holding(context.Background(), x.saving, false, func() error { x.prune(); return nil })
+}
+
+// Windows refuses while a reader has a file mapped, so a failure is only tried again.
+func (x *Indexer) prune() {
+	merge := x.claim.Load() // This comes first, since a merge publishes its output before it ends its claim.
+	s := x.machine.Last()
+	ix, meta := s.index.Load(), s.Set.Meta
+	if x.pruned != nil && slices.Equal(x.pruned.Runs, ix.Runs) && x.listed.Start == meta.Start && x.listed.Generation == meta.Generation {
+		return
+	}
+	err := keyindex.Prune(s.opts.Env.FS, s.Set.Dir, func(name string) bool {
+		return slices.ContainsFunc(ix.Runs, func(r *keyindex.Run) bool { return r.Name == name }) || s.Set.UsesLocator(name) ||
+			merge != nil && strings.HasPrefix(name, keyindex.RunName(merge.output))
+	})
+	x.pruned, x.listed = &keyindex.Index{Runs: ix.Runs}, meta
+	if err != nil {
+		x.pruned = nil
+		s.opts.Logger.Debug("an unused file of the key index stays for now", "error", err)
+	}
+}

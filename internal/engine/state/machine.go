@@ -25,6 +25,8 @@ type Options struct {
 	Env    vfs.Env
 	Logger hclog.Logger
 	Cache  *partition.Cache
+	// Memory is the store's. If it is nil, the machine has the default to itself.
+	Memory *Memory
 
 	// Observer, if set, sees every batch that is applied.
 	Observer Observer
@@ -33,6 +35,8 @@ type Options struct {
 	Poll func() error
 	// OnIndexDue says that an Indexer has work. It must not block.
 	OnIndexDue func()
+
+	deadlines *deadlineClock
 }
 
 // Observer derives something from a log's batches, beside the state.
@@ -61,15 +65,16 @@ type Machine struct {
 	changed  notify.Signal
 	poller   chan struct{} // It holds a token while one waiter polls for all.
 	keyCount keyCount
+	indexer  atomic.Pointer[Indexer] // It is nil where another process writes the log.
 
 	closing atomic.Bool     // It is set just before life ends, and is cheaper to ask for each record read.
 	life    context.Context // It ends when closing begins.
 	cancel  context.CancelFunc
 
 	// These change under mu, and are read without it.
-	suspended  atomic.Bool  // Readers keep the present state, whatever the log gets.
-	erasedAt   atomic.Int64 // See ErasedAt.
-	indexAsked atomic.Bool  // A write has called OnIndexDue, so the next need not.
+	suspended atomic.Bool  // Readers keep the present state, whatever the log gets.
+	erasedAt  atomic.Int64 // See ErasedAt.
+	charged   atomic.Int64 // This is its share of what Memory counts.
 
 	mu            sync.Mutex
 	applier       partition.Reader
@@ -80,10 +85,16 @@ type Machine struct {
 // Load returns a machine that has the state of source. The caller still has to close source.
 func Load(source partition.Source, opts Options) (*Machine, error) {
 	m := &Machine{opts: opts, source: source, poller: make(chan struct{}, 1)}
+	m.opts.deadlines = &deadlineClock{clock: opts.Env.Clock}
+	if opts.Memory == nil {
+		m.opts.Memory = NewMemory(DefaultMemory)
+	}
 	if err := m.loadLocked(); err != nil {
 		return nil, err
 	}
 	m.life, m.cancel = context.WithCancel(context.Background())
+	m.opts.Memory.join(m)
+	_ = m.MakeRoom(m.life) // That context has not ended.
 	return m, nil
 }
 
@@ -136,11 +147,10 @@ func (m *Machine) Get(key string, use RecordFunc) (found bool, err error) {
 		if s.closed {
 			return false, m.Closed()
 		}
-		s.snapshot.Prefetch(key)
 		var stripe *refs.Stripe
 		stripe, held = s.lookups.Enter()
 		if held {
-			found, err = s.getNow(key, use)
+			found, err = s.Get(key, s.Now(), use)
 		}
 		last := s.lookups.Leave(stripe)
 		if last {
@@ -164,11 +174,7 @@ func (m *Machine) Apply(entries []partition.Entry, end int64) error {
 		err = cmp.Or(err, m.applyLocked(draft, &m.applier))
 	}
 	draft.End = end
-	m.publishLocked(draft)
-	if longTail(draft.index.Load(), runningTail) && !m.indexAsked.Load() {
-		m.indexAsked.Store(true)
-		m.opts.OnIndexDue()
-	}
+	m.publishLocked(draft, false)
 	return err
 }
 
@@ -176,18 +182,20 @@ func (m *Machine) Apply(entries []partition.Entry, end int64) error {
 func (m *Machine) applyLocked(draft *State, r *partition.Reader) error {
 	var noteKey func([]byte)
 	if !m.prefixWaiters.empty() {
-		noteKey = func(key []byte) { m.prefixWaiters.noteKey(key, m.Last().End) }
+		noteKey = func(key []byte) { m.prefixWaiters.noteKey(key, m.Last()) }
 	}
 	for r.NextBatch() {
-		ix := draft.index.Load()
-		if ix.Active().Full() {
+		if ix := draft.index.Load(); m.opts.Memory.full(ix.Active().Size()) {
 			ix = ix.Freeze(r.Batch.BaseOffset(), draft.Set.Meta.Generation)
 			m.setIndexLocked(draft, ix)
+			if m.opts.Memory.overflows(ix) {
+				m.spillLocked(draft)
+			}
 		}
 		if m.opts.Observer != nil {
 			m.opts.Observer.Observe(r.Batch)
 		}
-		erasureEnd := ix.Active().Add(r, noteKey)
+		erasureEnd := draft.index.Load().Active().Add(r, noteKey)
 		if erasureEnd > 0 {
 			m.erasedAt.CompareAndSwap(0, m.Clock().Now().UnixMilli())
 			draft.ErasureEnd = max(draft.ErasureEnd, erasureEnd)
@@ -221,7 +229,7 @@ func (m *Machine) LogChanged() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if draft, err := m.draftLocked(); err == nil {
-		m.publishLocked(draft)
+		m.publishLocked(draft, false)
 	}
 }
 
@@ -252,15 +260,24 @@ func (m *Machine) setIndexLocked(draft *State, ix *keyindex.Index) {
 	}
 }
 
-func (m *Machine) publishLocked(next *State) {
-	old := m.current.Swap(next)
+// publishLocked makes next the current state. skipped says that it has records whose keys were not noted.
+func (m *Machine) publishLocked(next *State, skipped bool) {
+	old, ix := m.current.Swap(next), next.index.Load()
+	m.opts.Memory.charge(m, ix.Tail().HeapBytes)
 	if old == nil {
 		return
 	}
+	switch {
+	case skipped:
+		m.prefixWaiters.noteAll(old)
+	case old.Set != next.Set: // That may mean a trim or another lineage, which concern every prefix.
+		m.prefixWaiters.noteAll(next)
+	}
 	if old.pinnedFiles != next.pinnedFiles {
+		if len(ix.Memtables) > len(old.index.Load().Memtables) || next.Set.Meta.Generation != old.Set.Meta.Generation {
+			m.opts.OnIndexDue()
+		}
 		old.Release()
-		// New files may mean a trim, another lineage or a reloaded state, which concern every prefix.
-		m.prefixWaiters.noteAll(old.End)
 	}
 	m.changed.Wake()
 	m.prefixWaiters.wake()
@@ -317,4 +334,5 @@ func (m *Machine) Close() {
 	last.closed = true
 	m.current.Store(&last)
 	last.Release()
+	m.opts.Memory.leave(m)
 }

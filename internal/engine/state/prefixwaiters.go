@@ -14,8 +14,9 @@ type prefixWaiters struct {
 }
 
 type prefixWaiter struct {
-	woken    chan struct{}
-	resumeAt int64 // No key below this offset was under its prefix. It is -1 while the waiter sleeps.
+	woken  chan struct{}
+	passed *State // No key up to the end of this state was under its prefix. It is nil while the waiter sleeps.
+	index  int    // This is its place among those of its prefix.
 }
 
 func (p *prefixWaiters) empty() bool { return len(p.byPrefix) == 0 }
@@ -24,7 +25,7 @@ func (p *prefixWaiters) add(prefix string) *prefixWaiter {
 	if p.empty() {
 		p.byPrefix, p.lengths = map[string][]*prefixWaiter{}, nil
 	}
-	w := &prefixWaiter{woken: make(chan struct{}), resumeAt: -1}
+	w := &prefixWaiter{woken: make(chan struct{}), index: len(p.byPrefix[prefix])}
 	p.byPrefix[prefix] = append(p.byPrefix[prefix], w)
 	if i, known := slices.BinarySearch(p.lengths, len(prefix)); !known {
 		p.lengths = slices.Insert(p.lengths, i, len(prefix))
@@ -33,35 +34,37 @@ func (p *prefixWaiters) add(prefix string) *prefixWaiter {
 }
 
 func (p *prefixWaiters) remove(prefix string, w *prefixWaiter) {
-	rest := slices.DeleteFunc(p.byPrefix[prefix], func(other *prefixWaiter) bool { return other == w })
-	p.byPrefix[prefix] = rest
+	all := p.byPrefix[prefix]
+	rest, last := all[:len(all)-1], all[len(all)-1]
+	all[w.index], last.index = last, w.index
+	all[len(rest)], p.byPrefix[prefix] = nil, rest
 	if len(rest) == 0 {
 		delete(p.byPrefix, prefix)
 	}
 }
 
-// noteKey makes those due who wait for a key that is being applied, at an offset from resumeAt on.
-func (p *prefixWaiters) noteKey(key []byte, resumeAt int64) {
+// noteKey makes those due who wait for a key that is being applied, after the end of passed.
+func (p *prefixWaiters) noteKey(key []byte, passed *State) {
 	for _, n := range p.lengths {
 		if n > len(key) {
 			break
 		}
 		if _, ok := p.byPrefix[string(key[:n])]; ok {
-			p.makeDue(string(key[:n]), resumeAt)
+			p.makeDue(string(key[:n]), passed)
 		}
 	}
 }
 
 // noteAll makes every waiter due.
-func (p *prefixWaiters) noteAll(resumeAt int64) {
+func (p *prefixWaiters) noteAll(passed *State) {
 	for prefix := range p.byPrefix {
-		p.makeDue(prefix, resumeAt)
+		p.makeDue(prefix, passed)
 	}
 }
 
-func (p *prefixWaiters) makeDue(prefix string, resumeAt int64) {
+func (p *prefixWaiters) makeDue(prefix string, passed *State) {
 	for _, w := range p.byPrefix[prefix] {
-		w.resumeAt = resumeAt
+		w.passed = passed
 	}
 	p.due = append(p.due, p.byPrefix[prefix]...)
 	delete(p.byPrefix, prefix)

@@ -2,12 +2,14 @@ package state
 
 import (
 	"errors"
+	"iter"
 	"math"
-	"slices"
+	"unsafe"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -15,10 +17,14 @@ import (
 const AnyTime = math.MaxInt64
 
 // AsOf picks each key's record: its last one below End whose time is not after Time.
-type AsOf struct{ End, Time int64 }
+type AsOf struct {
+	End, Time int64
+	// Clock hides the values that have expired by it. Nil is the running clock.
+	Clock *Instant
+}
 
 // Now is the AsOf of the state itself.
-func (s *State) Now() AsOf { return AsOf{s.End, AnyTime} }
+func (s *State) Now() AsOf { return AsOf{End: s.End, Time: AnyTime} }
 
 // RecordFunc copies what it needs from a record, whose bytes are valid only during the call. It runs
 // under vfs.Guard, so it must not call a user's code.
@@ -29,7 +35,7 @@ func (s *State) Latest(key string) (keyindex.Version, error) { return s.latest(k
 
 func (s *State) latest(key string, end int64) (v keyindex.Version, err error) {
 	err = s.withIndex(func(ix *keyindex.Index) (err error) {
-		v, err = ix.LatestIn(s.Set, key, end)
+		v, err = ix.Latest(key, end)
 		return err
 	})
 	if err != nil || v.Offset < s.Start() {
@@ -41,106 +47,168 @@ func (s *State) latest(key string, end int64) (v keyindex.Version, err error) {
 // Offset returns the offset of the key's value, or -1 if it has none.
 func (s *State) Offset(key string) (int64, error) {
 	v, err := s.Latest(key)
-	if v.Kind != keyindex.Value {
+	shown := v.Kind == keyindex.Value
+	if v.Kind == keyindex.Expiring {
+		shown, err = s.show(key, v, s.Now(), func(batch.Record) {})
+	}
+	if !shown {
 		return -1, err
 	}
 	return v.Offset, nil
 }
 
-// IsValueAt reports whether r, a record of the log, was its key's value as of end, and has not been erased since.
+// IsValueAt reports whether r, a record of the log that has a value, was its key's last as of end, and has not been
+// erased since.
 func (s *State) IsValueAt(r *batch.Record, end int64) (bool, error) {
-	v, err := s.latest(string(r.Key), end)
-	if err != nil || v.Kind != keyindex.Value || v.Offset != r.Offset {
+	key, latest := unsafe.String(unsafe.SliceData(r.Key), len(r.Key)), false
+	err := s.withIndex(func(ix *keyindex.Index) (err error) {
+		v, certainty := ix.Guess(key, end)
+		if certainty == keyindex.IfKeyMatches && v.Offset == r.Offset {
+			latest = true
+			return nil
+		}
+		if certainty != keyindex.Exact {
+			v, err = ix.Latest(key, end)
+		}
+		latest = v.Kind != 0 && v.Offset == r.Offset
+		return err
+	})
+	if !latest || err != nil {
 		return false, err
 	}
 	return s.Visible(r)
 }
 
-// Versions returns the key's versions from an offset on, oldest first, less those that are erased.
-// The cleaner may have removed some: Fetch tells.
-func (s *State) Versions(key string, from int64) (versions []keyindex.Version, err error) {
-	err = s.withIndex(func(ix *keyindex.Index) (err error) {
-		versions, err = ix.Versions(key, max(from, s.Start()), s.End)
-		return err
-	})
-	return versions, err
-}
-
 // Get gives use the key's value as of a point, and reports whether it has one.
 func (s *State) Get(key string, asOf AsOf, use RecordFunc) (bool, error) {
 	if asOf.Time != AnyTime {
-		return s.getAtTime(key, asOf.Time, use)
+		return s.getAtTime(key, asOf, use)
+	}
+	if asOf.End == s.End {
+		if found, sure := s.getByGuess(key, asOf.Clock, use); sure {
+			return found, nil
+		}
 	}
 	v, err := s.latest(key, asOf.End)
-	if v.Kind != keyindex.Value {
+	if !v.Kind.HasValue() {
 		return false, err
 	}
 	if asOf.End < s.End {
 		if erased, err := s.erased(key, v.Offset); erased || err != nil {
 			return false, err
 		}
-		// Compaction has taken nothing that this view needs, so a record that is gone was erased.
-		return s.Fetch(v, use)
 	}
-	found, err := s.Fetch(v, use)
-	if !found && err == nil {
-		err = s.missing(v)
-	}
-	return found, err
+	return s.show(key, v, asOf, use)
 }
 
-// getNow is Get as of Now, under one guard in place of two. Whatever goes wrong is left
-// for Get to name or to mend.
-func (s *State) getNow(key string, use RecordFunc) (found bool, _ error) {
-	live := false
+// getByGuess is Get as of the state's end, by the shortest way, and under one guard. Whatever is unusual or goes
+// wrong is left for the long way to settle, to name or to mend.
+func (s *State) getByGuess(key string, clock *Instant, use RecordFunc) (found, sure bool) {
 	err := vfs.Guard(func() error {
-		v, err := s.index.Load().LatestIn(s.Set, key, s.End)
-		live = v.Live(s.Start())
-		if live {
-			found, err = s.fetch(v, use)
+		v, certainty := s.index.Load().Guess(key, s.End)
+		switch {
+		case certainty == keyindex.Exact && !v.Live(s.Start()):
+			sure = true
+			return nil
+		case certainty == keyindex.Unknown || v.Offset < s.Start():
+			return nil
+		case v.Generation == partition.NoHint:
+			v.Hint, v.Generation = s.Log().Locate(v.Offset, true)
+		default:
+			s.Set.Prefetch(v.Offset, v.Hint)
+		}
+		var r batch.Record
+		fetched, err := s.Log().Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
+		sure = fetched && r.Key != nil && string(r.Key) == key
+		found = sure && r.Value != nil && (r.Headers == nil || !s.Expired(&r, clock))
+		if found {
+			use(r)
 		}
 		return err
 	})
-	if err != nil || found != live {
-		return s.Get(key, s.Now(), use)
-	}
-	return found, nil
+	return found, sure && err == nil
 }
 
-func (s *State) getAtTime(key string, ms int64, use RecordFunc) (found bool, err error) {
-	versions, err := s.Versions(key, 0)
-	for _, v := range slices.Backward(versions) {
+// show gives use the record of v, which is the key's value as of a point, unless it has expired.
+func (s *State) show(key string, v keyindex.Version, asOf AsOf, use RecordFunc) (shown bool, _ error) {
+	matches := false
+	found, err := s.Fetch(v, func(r batch.Record) {
+		matches = string(r.Key) == key && r.Value != nil
+		shown = matches && !s.Expired(&r, asOf.Clock)
+		if shown {
+			use(r)
+		}
+	})
+	// Compaction has taken nothing that a view of the past needs, so there a record that is gone was erased.
+	if err == nil && !matches && (found || asOf.End == s.End) {
+		err = s.missing(v)
+	}
+	return shown && err == nil, err
+}
+
+func (s *State) getAtTime(key string, asOf AsOf, use RecordFunc) (shown bool, _ error) {
+	for v, err := range s.Versions(key, 0, s.End, true) {
 		chosen := false
-		_, err := s.Fetch(v, func(r batch.Record) {
-			chosen = r.Time <= ms
-			if chosen && r.Value != nil {
-				use(r)
-			}
-		})
+		if err == nil {
+			_, err = s.Fetch(v, func(r batch.Record) {
+				chosen = r.Time <= asOf.Time
+				shown = chosen && r.Value != nil && !s.Expired(&r, asOf.Clock)
+				if shown {
+					use(r)
+				}
+			})
+		}
 		if chosen || err != nil {
-			return err == nil && v.Kind == keyindex.Value, err
+			return shown && err == nil, err
 		}
 	}
-	return false, err
+	return false, nil
+}
+
+// Versions gives the key's versions in [from, end), less those that are erased: oldest first, or with reverse
+// newest first. It costs those that are taken. The cleaner may have removed some: Fetch tells.
+func (s *State) Versions(key string, from, end int64, reverse bool) iter.Seq2[keyindex.Version, error] {
+	const firstPage, fullPage = 16, 8 << 10
+	return func(yield func(keyindex.Version, error) bool) {
+		erasedAt, err := s.erasedAt(key)
+		from, end := max(from, s.Start(), erasedAt), min(end, s.End)
+		var page []keyindex.Version
+		for size := firstPage; err == nil && len(page) == cap(page); size = min(4*size, fullPage) {
+			if cap(page) < size {
+				page = make([]keyindex.Version, 0, size)
+			}
+			err = s.withIndex(func(ix *keyindex.Index) (err error) {
+				page, err = ix.Versions(page[:0], key, from, end, reverse)
+				return err
+			})
+			for i := 0; i < len(page) && err == nil; i++ {
+				if !yield(page[i], nil) {
+					return
+				}
+				if reverse {
+					end = page[i].Offset
+				} else {
+					from = page[i].Offset + 1
+				}
+			}
+		}
+		if err != nil {
+			yield(keyindex.Version{}, err)
+		}
+	}
 }
 
 // Fetch gives use the record of a version, and reports whether the log still has it.
 func (s *State) Fetch(v keyindex.Version, use RecordFunc) (found bool, err error) {
 	err = vfs.Guard(func() (err error) {
-		found, err = s.fetch(v, use)
+		var r batch.Record
+		found, err = s.Log().Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
+		if found {
+			use(r)
+		}
 		return err
 	})
 	return found && err == nil, s.asDamage(v, err)
-}
-
-// fetch must run under vfs.Guard.
-func (s *State) fetch(v keyindex.Version, use RecordFunc) (bool, error) {
-	var r batch.Record
-	found, err := s.Log().Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
-	if found {
-		use(r)
-	}
-	return found, err
 }
 
 // asDamage names the file and the offset of a fault.

@@ -1,43 +1,63 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
 // A scan goes a page at a time, so that the cache misses of a page's records overlap, and so that
 // no user code runs while faults are being caught. Pages start small, for short scans.
 const (
-	firstPage = 8
+	firstPage = 2
 	fullPage  = 32
+	keysPage  = 128
 	pageBytes = 256 << 10
 )
+
+// Selection says what a scan gives.
+type Selection struct {
+	keyindex.Range
+	// KeysOnly says that a record's key and offset are enough, so that most need not be read.
+	KeysOnly bool
+}
 
 // Scanner visits the keys that have a value, in byte order.
 type Scanner struct {
 	state    *State
 	asOf     AsOf
-	from, to string // from moves on with each page; to is "" for no bound
+	wanted   Selection
 	reserved bool
 
-	index    *keyindex.Index // that keys belongs to
-	keys     *keyindex.Iterator
-	done     bool
-	size     int
-	versions []keyindex.Version // the page, as of Now
-	names    []string           // the page, as of any other point
-	next     int
+	index  *keyindex.Index // that keys belongs to
+	keys   *keyindex.Iterator
+	last   []byte // The pages so far end with this key, unless it is nil.
+	streak streak
+	done   bool
+
+	size  int
+	page  []listed
+	names []byte // These are the page's keys, where it needs them.
+	next  int
 }
 
-// Scan returns a scanner over [from, to), which leaves out foldlog's own keys. The state must stay pinned.
-func (s *State) Scan(from, to string, asOf AsOf) *Scanner {
-	return &Scanner{state: s, asOf: asOf, from: from, to: to, size: firstPage}
+// listed is a key on a page. It ends at nameEnd among the names.
+type listed struct {
+	keyindex.Version
+	nameEnd int
+}
+
+// Scan returns a scanner, which leaves out foldlog's own keys. The state must stay pinned.
+func (s *State) Scan(wanted Selection, asOf AsOf) *Scanner {
+	return &Scanner{state: s, asOf: asOf, wanted: wanted, size: firstPage}
 }
 
 // Cursors gives use the record of each cursor.
 func (s *State) Cursors(use RecordFunc) error {
-	sc := s.Scan(batch.CursorPrefix, PrefixEnd(batch.CursorPrefix), s.Now())
+	sc := s.Scan(Selection{Range: keyindex.Range{From: batch.CursorPrefix, To: PrefixEnd(batch.CursorPrefix)}}, s.Now())
 	for sc.reserved = true; ; {
 		if more, err := sc.Page(use); !more {
 			return err
@@ -57,7 +77,7 @@ func PrefixEnd(prefix string) string {
 
 // Page gives use the next few records, and reports whether more may follow.
 func (sc *Scanner) Page(use RecordFunc) (bool, error) {
-	if sc.next == len(sc.versions)+len(sc.names) {
+	if sc.next == len(sc.page) {
 		if sc.done {
 			return false, nil
 		}
@@ -65,60 +85,134 @@ func (sc *Scanner) Page(use RecordFunc) (bool, error) {
 			return false, err
 		}
 		sc.size = min(2*sc.size, fullPage)
+		if sc.skipsRecords() {
+			sc.size = min(4*len(sc.page)+firstPage, keysPage)
+		} else {
+			_ = vfs.Guard(sc.locate) // Fetch does without the hints.
+		}
 	}
-	if len(sc.names) > 0 {
+	if sc.asOf.Time != AnyTime && sc.next < len(sc.page) {
 		sc.next++
-		_, err := sc.state.Get(sc.names[sc.next-1], sc.asOf, use)
+		_, err := sc.state.Get(string(sc.name(sc.next-1)), sc.asOf, use)
 		return err == nil, err
 	}
-	var at keyindex.Version
-	err := vfs.Guard(func() error { return sc.fetch(&at, use) })
-	return err == nil, sc.state.asDamage(at, err)
+	err := vfs.Guard(func() error { return sc.fetch(use) })
+	if err != nil {
+		return false, sc.state.asDamage(sc.page[sc.next].Version, err)
+	}
+	return true, nil
+}
+
+func (sc *Scanner) present() bool { return sc.asOf.End == sc.state.End && sc.asOf.Time == AnyTime }
+
+// skipsRecords reports whether the index alone will do. Of the past it may name records that were erased.
+func (sc *Scanner) skipsRecords() bool { return sc.wanted.KeysOnly && sc.present() }
+
+func (sc *Scanner) name(i int) []byte {
+	start := 0
+	if i > 0 {
+		start = sc.page[i-1].nameEnd
+	}
+	return sc.names[start:sc.page[i].nameEnd:sc.page[i].nameEnd]
+}
+
+// skip leaves out the keys in a range that holds the iterator's key, and reports whether any are left.
+func (sc *Scanner) skip(ix *keyindex.Index, v vacancy) bool {
+	bounds := sc.wanted.Range
+	if bounds.Reverse {
+		bounds.To = v.from
+	} else {
+		bounds.From = v.to
+	}
+	sc.keys = ix.Iterate(bounds, sc.asOf.End)
+	return !bounds.Reverse || bounds.To != ""
+}
+
+// resume starts on an index after the last page, and reports whether any keys are left.
+func (sc *Scanner) resume(ix *keyindex.Index) bool {
+	sc.index, sc.streak.count = ix, 0
+	if sc.last == nil {
+		sc.keys = ix.Iterate(sc.wanted.Range, sc.asOf.End)
+		return true
+	}
+	return sc.skip(ix, vacancy{string(sc.last), string(sc.last) + "\x00"})
 }
 
 // list fills the page from the index. If it fails, it can be run again on another.
 func (sc *Scanner) list(ix *keyindex.Index) error {
-	if ix != sc.index {
-		sc.index, sc.keys = ix, ix.Iterate(sc.from)
+	sc.page, sc.names, sc.next = sc.page[:0], slices.Grow(sc.names[:0], 1), 0
+	more := ix == sc.index || sc.resume(ix)
+	s, present, named := sc.state, sc.present(), sc.skipsRecords() || sc.asOf.Time != AnyTime
+	start, log := s.Start(), s.Log()
+	for more && len(sc.page) < sc.size && len(sc.names) < pageBytes {
+		it := sc.keys
+		more = it.Next()
+		switch v := &it.Version; {
+		case !more:
+		case batch.Reserved(it.Key) != sc.reserved:
+			more = sc.skip(ix, vacancy{batch.ReservedPrefix, PrefixEnd(batch.ReservedPrefix)})
+		case v.Live(start) || sc.asOf.Time != AnyTime:
+			sc.streak.end(s)
+			if !present && v.Offset+1 < s.ErasureEnd && sc.asOf.Time == AnyTime {
+				if at, err := ix.ErasedAt(string(it.Key), s.End); err != nil {
+					return err
+				} else if at > v.Offset {
+					continue
+				}
+			}
+			if named {
+				sc.names = append(sc.names, it.Key...)
+			} else if v.Generation == partition.NoHint {
+				log.PrefetchLocator(v.Offset)
+			}
+			sc.page = append(sc.page, listed{*v, len(sc.names)})
+		case present && !sc.reserved:
+			if vacant, ok := sc.streak.pass(s, it.Key); ok {
+				more = sc.skip(ix, vacant)
+			}
+		}
 	}
-	s, it := sc.state, sc.keys
-	sc.versions, sc.names, sc.next = sc.versions[:0], sc.names[:0], 0
-	for len(sc.versions)+len(sc.names) < sc.size {
-		if !it.Next() || sc.to != "" && string(it.Key) >= sc.to {
-			sc.done = it.Err() == nil
-			return it.Err()
-		}
-		if batch.Reserved(it.Key) != sc.reserved {
-			continue
-		}
-		if sc.asOf != s.Now() {
-			sc.names = append(sc.names, string(it.Key))
-		} else if v, err := it.Latest(s.End); err != nil {
-			return err
-		} else if v.Live(s.Start()) {
-			sc.versions = append(sc.versions, v)
-			s.Set.Prefetch(v.Offset, v.Batch, v.Position())
-		}
+	if err := sc.keys.Err(); err != nil {
+		return err
 	}
-	sc.from = string(it.Key) + "\x00"
+	sc.streak.end(s)
+	sc.done, sc.last = !more, append(slices.Grow(sc.last[:0], 1), sc.keys.Key...)
 	return nil
 }
 
-// fetch must run under vfs.Guard. at is the version that it is reading.
-func (sc *Scanner) fetch(at *keyindex.Version, use RecordFunc) error {
+// locate gives the page's versions their hints, and starts loading their records. It must run under vfs.Guard.
+func (sc *Scanner) locate() error {
 	log := sc.state.Log()
+	for i := range sc.page {
+		v := &sc.page[i].Version
+		if v.Generation == partition.NoHint {
+			v.Hint, v.Generation = log.Locate(v.Offset, false)
+		}
+		log.Prefetch(v.Offset, v.Hint)
+	}
+	return nil
+}
+
+// fetch must run under vfs.Guard.
+func (sc *Scanner) fetch(use RecordFunc) error {
+	s, log, skips := sc.state, sc.state.Log(), sc.skipsRecords()
 	var r batch.Record
-	for bytes := 0; sc.next < len(sc.versions) && bytes < pageBytes; sc.next++ {
-		*at = sc.versions[sc.next]
-		found, err := log.Fetch(at.Offset, at.Hint, at.Generation, sc.state.opts.Cache, &r)
-		if err != nil {
+	for bytes := 0; sc.next < len(sc.page) && bytes < pageBytes; sc.next++ {
+		v := &sc.page[sc.next].Version
+		if skips && v.Kind == keyindex.Value {
+			use(batch.Record{Offset: v.Offset, Key: sc.name(sc.next)})
+			continue
+		}
+		found, err := log.Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
+		switch {
+		case err != nil:
 			return err
+		case !found && sc.present():
+			return s.missing(*v)
+		case found && (r.Headers == nil || !s.Expired(&r, sc.asOf.Clock)):
+			use(r)
+			bytes += len(r.Value)
 		}
-		if !found {
-			return sc.state.missing(*at)
-		}
-		use(r)
-		bytes += len(r.Value)
 	}
 	return nil
 }

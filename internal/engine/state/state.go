@@ -3,7 +3,6 @@
 package state
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -23,7 +22,9 @@ type State struct {
 	End int64
 	// ErasureEnd is one above the last erasure.
 	ErasureEnd int64
-	closed     bool
+
+	vacancies *vacancies // All states that continue one load share them.
+	closed    bool
 }
 
 // pinnedFiles keeps a state's segments and index open. Most writes only advance End, so consecutive
@@ -31,19 +32,19 @@ type State struct {
 type pinnedFiles struct {
 	Set *partition.SegmentSet
 
-	opts     *Options
-	snapshot *keyindex.Snapshot // It is held. The index has it too, unless that has been rebuilt.
-	index    atomic.Pointer[keyindex.Index]
-	rebuild  sync.Mutex // It lets one reader rebuild a damaged index for all.
+	opts    *Options
+	index   atomic.Pointer[keyindex.Index]
+	rebuild sync.Mutex      // It lets one reader rebuild a damaged index for all.
+	runs    []*keyindex.Run // These are held: those of the index, and of any that it has replaced.
 
 	refs    refs.Count
 	lookups refs.Brief // Its owner is refs, for as long as that has a holder.
 }
 
-// newPinnedFiles takes over the caller's hold on set, and takes one of its own on the snapshot.
+// newPinnedFiles takes over the caller's hold on set, and takes one of its own on each run.
 func newPinnedFiles(opts *Options, set *partition.SegmentSet, ix *keyindex.Index) *pinnedFiles {
-	f := &pinnedFiles{Set: set, opts: opts, snapshot: ix.Snapshot}
-	f.snapshot.Acquire()
+	f := &pinnedFiles{Set: set, opts: opts, runs: ix.Runs}
+	ix.Acquire()
 	f.index.Store(ix)
 	return f
 }
@@ -63,7 +64,7 @@ func (f *pinnedFiles) Release() {
 }
 
 func (f *pinnedFiles) free() {
-	f.snapshot.Release()
+	keyindex.Release(f.runs)
 	f.Set.Release()
 }
 
@@ -75,41 +76,3 @@ func (s *State) Log() partition.Extent { return partition.Extent{SegmentSet: s.S
 
 // Start is the first offset that the log still has.
 func (s *State) Start() int64 { return s.Set.Meta.Start }
-
-// withIndex runs read, and runs it again on a rebuilt index if the snapshot proves to be damaged.
-func (s *State) withIndex(read func(*keyindex.Index) error) error {
-	ix := s.index.Load()
-	err := keyindex.Guard(func() error { return read(ix) })
-	if err == nil || !errors.Is(err, keyindex.ErrDamaged) {
-		return err
-	}
-	ix, err = s.rebuildIndex()
-	if err != nil {
-		return err
-	}
-	return read(ix)
-}
-
-// rebuildIndex replaces the snapshot by a memtable of the same records, replayed from these very segments.
-func (f *pinnedFiles) rebuildIndex() (*keyindex.Index, error) {
-	f.rebuild.Lock()
-	defer f.rebuild.Unlock()
-	ix := f.index.Load()
-	if ix.Snapshot == nil {
-		return ix, nil
-	}
-	f.opts.Logger.Warn("the key snapshot is damaged; rebuilding it from the log")
-	log := partition.Extent{SegmentSet: f.Set, End: ix.Snapshot.End}
-	memtable := keyindex.NewMemtable(log.Start(), f.Set.Meta.Generation)
-	err := log.EachBatch(log.Start(), func(r *partition.Reader) bool {
-		memtable.Add(r, nil)
-		return true
-	})
-	if err != nil {
-		return nil, err
-	}
-	ix = &keyindex.Index{Memtables: append([]*keyindex.Memtable{memtable}, ix.Memtables...)}
-	f.index.Store(ix)
-	f.opts.OnIndexDue()
-	return ix, nil
-}

@@ -7,8 +7,8 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
-// This file says who may see a record. Reads by key need no more than the index, which holds nothing
-// from before an erasure; whoever reads the log itself must ask Visible.
+// This file says who may see a record. A key's last version is never erased, so a read of the present
+// needs no more than the index; whoever reads the log itself must ask Visible.
 
 // Visible reports whether a user may see a committed record of the state's log. Three kinds are
 // hidden: those below the start, foldlog's own, and those that a later erasure covers.
@@ -55,16 +55,24 @@ func (s *State) ReplacedEnd() int64 {
 func (s *State) ErasurePending() bool { return s.Set.Meta.Cleaning.ErasurePending(s.ErasureEnd) }
 
 // erased reports whether an erasure covers the key's record at offset.
-func (s *State) erased(key string, offset int64) (erased bool, err error) {
+func (s *State) erased(key string, offset int64) (bool, error) {
 	if offset+1 >= s.ErasureEnd {
 		return false, nil
 	}
-	err = s.withIndex(func(ix *keyindex.Index) error {
-		at, err := ix.ErasedAt(key, s.End)
-		erased = at > offset
+	at, err := s.erasedAt(key)
+	return at > offset, err
+}
+
+// erasedAt returns the offset of the key's last erasure, or -1.
+func (s *State) erasedAt(key string) (at int64, err error) {
+	if s.ErasureEnd <= s.Start() {
+		return -1, nil
+	}
+	err = s.withIndex(func(ix *keyindex.Index) (err error) {
+		at, err = ix.ErasedAt(key, s.End)
 		return err
 	})
-	return erased, err
+	return at, err
 }
 
 // longAgo is the time of an erasure that was made before the table was opened.

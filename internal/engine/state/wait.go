@@ -52,20 +52,24 @@ func (m *Machine) poll(ctx context.Context, seen *State, timeout <-chan time.Tim
 	}
 }
 
-// WaitFor is Wait for a reader of the keys under prefix that has reached seen's end. It returns the
-// offset from which to read on: in a log with seen's segments, no record before it is under prefix.
-func (m *Machine) WaitFor(ctx context.Context, seen *State, prefix string, timeout <-chan time.Time) (int64, error) {
-	if prefix == "" || timeout == nil || m.opts.Poll != nil {
-		// With no timer it must learn of any write. A follower's writes come in bulk, by polling.
-		return seen.End, m.Wait(ctx, seen, timeout)
+// WaitFor is Wait for a reader of the keys under prefix that has reached seen's end. It returns a state, which is
+// not pinned, that continues seen and has no later record under prefix. So the reader copies none that it does not want.
+func (m *Machine) WaitFor(ctx context.Context, seen *State, prefix string, timeout <-chan time.Time) (*State, error) {
+	if prefix == "" {
+		return seen, m.Wait(ctx, seen, timeout)
 	}
 	w := m.addPrefixWaiter(seen, prefix)
 	if w == nil {
-		return seen.End, nil
+		return seen, nil
+	}
+	if timeout == nil || m.opts.Poll != nil {
+		// With no timer it must learn of any write, so as to start one. A follower's writes come by polling.
+		err := m.Wait(ctx, seen, timeout)
+		return m.removePrefixWaiter(prefix, w), err
 	}
 	select {
 	case <-w.woken:
-		return w.resumeAt, nil
+		return w.passed, nil
 	case <-timeout:
 	case <-ctx.Done():
 	case <-m.life.Done():
@@ -83,13 +87,13 @@ func (m *Machine) addPrefixWaiter(seen *State, prefix string) *prefixWaiter {
 	return m.prefixWaiters.add(prefix)
 }
 
-// removePrefixWaiter returns the offset from which w has to read on.
-func (m *Machine) removePrefixWaiter(prefix string, w *prefixWaiter) int64 {
+// removePrefixWaiter returns the state from whose end w has to read on.
+func (m *Machine) removePrefixWaiter(prefix string, w *prefixWaiter) *State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if w.resumeAt >= 0 {
-		return w.resumeAt
+	if w.passed != nil {
+		return w.passed
 	}
 	m.prefixWaiters.remove(prefix, w)
-	return m.Last().End
+	return m.Last()
 }

@@ -42,8 +42,6 @@ func (c *compaction) exclude(ctx context.Context, work func() error) error {
 	}
 }
 
-func (c *compaction) busy() bool { return len(c.running) > 0 }
-
 // mendIndexesUnlessBusy leaves the bad segment indexes to a cleaning that is under way.
 func (c *compaction) mendIndexesUnlessBusy() error {
 	select {
@@ -120,12 +118,21 @@ func (c *compaction) clean(ctx context.Context, force bool) error {
 	if err := c.erase(ctx, force); err != nil {
 		return err
 	}
-	if force || c.indexer.Outdated() {
-		if err := c.indexer.Save(ctx); err != nil {
-			return err
-		}
+	if err := c.updateIndex(ctx, force); err != nil {
+		return err
 	}
 	return errors.Join(c.log.Sweep(), c.log.MendIndexes(force))
+}
+
+// updateIndex follows a cleaning. Unless it is forced, it rewrites runs only where a key has to leave them.
+func (c *compaction) updateIndex(ctx context.Context, force bool) error {
+	if !force {
+		return c.indexer.SaveIfDue(ctx)
+	}
+	if err := c.indexer.Save(ctx); err != nil {
+		return err
+	}
+	return c.indexer.Merge(ctx, true)
 }
 
 // removeTornFiles removes the torn writes if s has an erasure pending, since no one can tell whose
@@ -170,6 +177,9 @@ func (c *compaction) erase(ctx context.Context, force bool) error {
 func (c *compaction) pass(ctx context.Context, job cleaner.Job) error {
 	if err := c.opts.Reserve.LendSpare(func() error { return c.producers.Save(c.log) }); err != nil {
 		return err
+	}
+	if c.states.Last().WouldLagCleaner(c.now()) && !c.opts.Reserve.Short() {
+		_ = c.indexer.Save(ctx) // Without it, a crash during the pass only makes the next opening slow.
 	}
 	job.Log, job.WithRoom = c.log, c.opts.Reserve.LendSpare
 	before, began := c.states.Last().Set.Bytes(), c.opts.Env.Clock.Now()

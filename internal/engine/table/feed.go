@@ -16,15 +16,11 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// maxUnsavedRecords is how many records a load lets into the key index's memory before it saves them.
-const maxUnsavedRecords = 4 << 20
-
 // Feed is all that a Remote may do to its replica. Each change is durable where it has to be, and is
 // published by the time the call returns, unless the replica is incomplete: readers then keep the last
 // state that the topic really had, until MarkComplete. One goroutine at a time may add records.
 type Feed struct {
-	w     *writer
-	table *Table
+	w *writer
 }
 
 // States is the replica's state machine, which shows what its readers see.
@@ -57,6 +53,7 @@ func (f *Feed) CursorsBelow(offset int64) ([]batch.Record, error) { return f.w.c
 
 // Append adds batches at the offsets that they have, and ends the log at end if that is further.
 func (f *Feed) Append(entries []partition.Entry, end int64) error {
+	_ = f.w.states.MakeRoom(f.w.states.Life()) // The log says if the table has closed.
 	n, err := f.w.log.AppendAt(entries, end)
 	if f.w.states.Suspended() {
 		return err
@@ -153,14 +150,6 @@ func (f *Feed) resume() error {
 	return f.w.indexer.Exclude(f.w.states.ResumePublishing) // A save must end in the index that it began from.
 }
 
-// SaveIndexIfLarge bounds the memory of a first load, which no scheduler knows of yet. A failure
-// costs only memory, and is logged.
-func (f *Feed) SaveIndexIfLarge() {
-	if f.w.states.Last().UnsavedRecords() > maxUnsavedRecords {
-		_ = f.table.Step(JobIndex)
-	}
-}
-
 // Reset empties the replica, to load it anew from start, in a lineage of one epoch. The load began at
 // a time in milliseconds. If the table has readers, they keep the present state until MarkComplete.
 func (f *Feed) Reset(ctx context.Context, start int64, epoch uint64, began int64, hasReaders bool) error {
@@ -177,7 +166,7 @@ func (f *Feed) Reset(ctx context.Context, start int64, epoch uint64, began int64
 			}
 			w.states.SuspendPublishing()
 		}
-		err := w.indexer.Exclude(func() error { return keyindex.Prune(w.opts.Env.FS, w.states.Last().Set.Dir, 0) })
+		err := w.indexer.Exclude(func() error { return keyindex.RemoveAll(w.opts.Env.FS, w.states.Last().Set.Dir) })
 		if err != nil {
 			return err
 		}

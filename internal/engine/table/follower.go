@@ -26,7 +26,7 @@ type follower struct {
 func Follow(source partition.Source, gone func() bool, opts Options) (*Table, error) {
 	f := &follower{source: source, gone: gone}
 	states, err := state.Load(source, state.Options{
-		Name: opts.Name, Env: opts.Env, Logger: opts.Logger, Cache: opts.Cache, Poll: f.poll, OnIndexDue: func() {},
+		Name: opts.Name, Env: opts.Env, Logger: opts.Logger, Cache: opts.Cache, Memory: opts.Memory, Poll: f.poll, OnIndexDue: func() {},
 	})
 	if err != nil {
 		return nil, errors.Join(err, source.Close())
@@ -74,6 +74,7 @@ func (f *follower) sync() error                   { return nil }
 func (f *follower) step(context.Context, Job) (time.Duration, error) { return 0, nil }
 
 func (f *follower) mayWrite() bool { return false }
+func (f *follower) atRest() bool   { return true }
 func (f *follower) status() Status {
 	return Status{Err: errors.Join(f.table.meters.failure(), retentionHeldBack(f.table.states.Last(), f.table.now()))}
 }

@@ -2,7 +2,6 @@ package table
 
 import (
 	"context"
-	"time"
 
 	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -14,8 +13,6 @@ type Owner interface {
 	Configure(settings.Settings) error
 	TrimBefore(ctx context.Context, offset int64) error
 	Compact(context.Context) error
-	// AwaitIndex is Step(JobIndex), by which a bulk load keeps that process's memory in bounds.
-	AwaitIndex(context.Context) error
 }
 
 // Forward has a follower send its changes to the writing process, and so no longer refuse them. Reads
@@ -35,11 +32,4 @@ func (f forwarder) compact(ctx context.Context) error                { return f.
 
 func (f forwarder) trimBefore(ctx context.Context, offset int64) error {
 	return f.to.TrimBefore(ctx, offset)
-}
-
-func (f forwarder) step(ctx context.Context, job Job) (time.Duration, error) {
-	if job != JobIndex {
-		return 0, nil
-	}
-	return 0, f.to.AwaitIndex(ctx)
 }

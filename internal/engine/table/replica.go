@@ -42,7 +42,7 @@ func OpenReplica(dir string, remote Remote, opts Options) (*Table, error) {
 	}
 	w.queue = commit.NewQueue(w.states, &w.producers, remote)
 	t := newTable(opts, w.states, w.meters, replica{w, remote})
-	if err := remote.Start(&Feed{w, t}); err != nil {
+	if err := remote.Start(&Feed{w}); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/commit"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -87,7 +88,7 @@ func replicaKeys(t *testing.T, replica *handFed) (keys []string) {
 	state, err := replica.States().Pin()
 	require.NoError(t, err)
 	defer state.Release()
-	for scanner, more := state.Scan("", "", state.Now()), true; more; {
+	for scanner, more := state.Scan(everything, state.Now()), true; more; {
 		more, err = scanner.Page(func(r batch.Record) { keys = append(keys, string(r.Key)) })
 		require.NoError(t, err)
 	}
@@ -167,3 +168,5 @@ func TestPowerCutInARebuildLeavesTheOldReplicaOrOneMarkedUnfinished(t *testing.T
 	}
 	assert.Len(t, seen, 3)
 }
+
+var everything = state.Selection{}

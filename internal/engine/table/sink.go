@@ -19,9 +19,10 @@ type localSink struct {
 	entries []partition.Entry
 }
 
-func (s *localSink) Admit(context.Context, *commit.Write) error { return nil }
-func (s *localSink) Fit(group []*commit.Write) int              { return len(group) }
-func (s *localSink) Prepare() error                             { return s.log.Err() }
+func (s *localSink) Admit(ctx context.Context, _ *commit.Write) error { return s.states.MakeRoom(ctx) }
+
+func (s *localSink) Fit(group []*commit.Write) int { return len(group) }
+func (s *localSink) Prepare() error                { return s.log.Err() }
 
 func (s *localSink) Append(accepted, _ []*commit.Write) (int, error) {
 	if len(accepted) == 0 {
@@ -70,6 +71,12 @@ func (s *localSink) warnIfExpired(b batch.Batch) {
 // append writes batches at the log's end and publishes them, and returns how many it did. With sync
 // they are durable first, whatever the flush settings. No group may be committed beside it.
 func (w *writer) append(entries []partition.Entry, sync bool) (int, error) {
+	if sync {
+		if err := w.log.Hold(); err != nil {
+			return 0, err
+		}
+		defer w.log.Unhold()
+	}
 	n, err := w.log.Append(entries)
 	if n == 0 {
 		return 0, err

@@ -20,6 +20,8 @@ const (
 	JobSweep
 	// JobIndex saves the key index.
 	JobIndex
+	// JobMerge makes the merges of the key index that take too long for JobIndex.
+	JobMerge
 	// JobClean compacts the log and removes erased records.
 	JobClean
 	// JobRetain applies retention, and rolls an idle log whose deadline needs the cleaner.

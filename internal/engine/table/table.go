@@ -21,13 +21,14 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// Options are what a table shares with the rest of its store. A follower needs only the first six.
+// Options are what a table shares with the rest of its store. A follower needs only the first seven.
 type Options struct {
 	Name   string // It includes the partition, as messages do.
 	Env    vfs.Env
 	Logger hclog.Logger
 	Lines  *logqueue.Queue // Logger goes through it, if it is set.
 	Cache  *partition.Cache
+	Memory *state.Memory
 	// CheckInterval is how long work that time alone makes due may wait.
 	CheckInterval time.Duration
 
@@ -38,6 +39,8 @@ type Options struct {
 	CheckStore func() error
 	// Wake says that a step has work to do. It must not block.
 	Wake func(Job)
+	// Manual says that the owner runs the steps itself, so that a write must not wait for one.
+	Manual bool
 }
 
 // Reserve lets the changes that free space work on a full disk. A storedir.Reserve is one.
@@ -79,6 +82,7 @@ type role interface {
 	claim(context.Context) error
 	catchUp(context.Context) error
 	status() Status
+	atRest() bool
 
 	// These run under the table's lifetime, so Close waits for them.
 	step(context.Context, Job) (again time.Duration, err error)

@@ -51,13 +51,16 @@ func openWriter(dir string, opts Options, replica bool) (w *writer, err error) {
 		return nil, err
 	}
 	w.states, err = state.Load(w.log, state.Options{
-		Name: opts.Name, Env: opts.Env, Logger: opts.Logger, Cache: opts.Cache,
+		Name: opts.Name, Env: opts.Env, Logger: opts.Logger, Cache: opts.Cache, Memory: opts.Memory,
 		Observer: &w.producers, OnIndexDue: func() { opts.Wake(JobIndex) },
 	})
 	if err != nil {
 		return nil, errors.Join(err, w.log.Close())
 	}
-	w.indexer = state.NewIndexer(w.states, w.makeDurable, func() { w.meters.snapshots.Add(1) })
+	w.indexer = state.NewIndexer(w.states, state.IndexerOptions{
+		MakeDurable: w.makeDurable, RoomIsShort: opts.Reserve.Short, NeverWait: opts.Manual,
+		OnSaved: func() { w.meters.snapshots.Add(1) }, OnMergeDue: func() { opts.Wake(JobMerge) },
+	})
 	w.compaction = &compaction{writer: w, drain: func() {}, running: make(chan struct{}, 1)}
 	w.settledAt.Store(w.now())
 	w.coverReserve()
@@ -123,7 +126,12 @@ func (w *writer) step(ctx context.Context, job Job) (time.Duration, error) {
 		if w.opts.Reserve.Short() {
 			return 0, nil // The room is for the changes that free some.
 		}
-		return 0, w.indexer.SaveIfDue(ctx, w.compaction.busy())
+		return 0, w.indexer.SaveIfDue(ctx)
+	case JobMerge:
+		if w.opts.Reserve.Short() {
+			return 0, nil
+		}
+		return 0, w.indexer.Merge(ctx, false)
 	case JobClean:
 		return 0, w.compaction.cleanWhatIsDue(ctx)
 	default:
@@ -154,12 +162,13 @@ func (w *writer) close(keep bool) error {
 	w.queue.Drain() // Later groups see that the table is closing.
 	if keep && w.log.CheckFiles() == nil {
 		if err := w.indexer.SaveForClose(); err != nil {
-			w.opts.Logger.Warn("no snapshot was saved, so the next opening will be slower", "error", err)
+			w.opts.Logger.Warn("the key index was not saved, so the next opening will be slower", "error", err)
 		}
 	}
 	w.states.Close()
 	if keep && !errors.Is(w.log.Err(), vfs.ErrGone) {
 		w.indexer.Prune()
 	}
+	w.indexer.Close()
 	return w.log.Close()
 }

@@ -183,3 +183,6 @@ func (it *Records) Next() bool {
 
 // Err is what stopped Next, if not the end of the batch.
 func (it *Records) Err() error { return it.err }
+
+// PayloadSize is the size of the batch's records, after decompression.
+func (it *Records) PayloadSize() int { return len(it.payload) }

@@ -18,3 +18,28 @@ func Reserved[K string | []byte](key K) bool {
 func (r *Record) Erases() bool {
 	return r.Value == nil && r.Key != nil && string(r.Headers) == string(EraseHeaders)
 }
+
+// expiresHeader holds the time from which a value is no longer shown: milliseconds since 1970, in eight bytes.
+const expiresHeader = ReservedPrefix + "expires"
+
+// WithDeadline appends the header that makes a value expire at a time in milliseconds.
+func (h Headers) WithDeadline(ms int64) Headers {
+	return h.Add(expiresHeader, be.AppendUint64(nil, uint64(ms)))
+}
+
+// Deadline returns when r's value expires, if it does.
+func (r *Record) Deadline() (ms int64, expires bool) {
+	if len(r.Headers) == 0 || r.Value == nil || r.Key == nil {
+		return 0, false
+	}
+	return r.Headers.deadline()
+}
+
+func (h Headers) deadline() (ms int64, expires bool) {
+	for key, value := range h.All() {
+		if string(key) == expiresHeader && len(value) == 8 {
+			return int64(be.Uint64(value)), true
+		}
+	}
+	return 0, false
+}

@@ -14,8 +14,19 @@ import (
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
-// Format is the version of every file that this build writes. A newer one is refused.
-const Format = 1
+// Versioned is a file's contents whose kind has more than one version. Any other kind has only version 1.
+type Versioned interface {
+	// Versions returns the oldest version that can hold these contents, in which they are written, and the
+	// newest that this build reads. So a store that uses nothing new still opens in an older build.
+	Versions() (needed, newest uint32)
+}
+
+func versionsOf[T any](v *T) (needed, newest uint32) {
+	if versioned, ok := any(v).(Versioned); ok {
+		return versioned.Versions()
+	}
+	return 1, 1
+}
 
 // MaxBytes bounds a sealed file.
 const MaxBytes = 64 << 20
@@ -28,7 +39,8 @@ const (
 
 // Marshal encodes v as a file of the given kind, which is four letters.
 func Marshal[T any](kind string, v *T) ([]byte, error) {
-	out := bytes.NewBuffer(binary.BigEndian.AppendUint32([]byte(kind), Format))
+	version, _ := versionsOf(v)
+	out := bytes.NewBuffer(binary.BigEndian.AppendUint32([]byte(kind), version))
 	enc := msgpack.NewEncoder(out)
 	enc.UseCompactInts(true)
 	if err := enc.Encode(v); err != nil {
@@ -47,9 +59,10 @@ func Unmarshal[T any](kind string, data []byte, v *T) error {
 	if end < headerSize || batch.CRC(0, data[:end]) != binary.BigEndian.Uint32(data[end:]) || string(data[:4]) != kind {
 		return fmt.Errorf("%w: it fails its checksum", errs.ErrCorrupt)
 	}
-	if format := binary.BigEndian.Uint32(data[4:]); format > Format {
+	_, newest := versionsOf(v)
+	if format := binary.BigEndian.Uint32(data[4:]); format > newest {
 		return fmt.Errorf("%w: it has format %d, and this build reads up to %d; upgrade foldlog",
-			errors.ErrUnsupported, format, Format)
+			errors.ErrUnsupported, format, newest)
 	}
 	body := data[headerSize:end]
 	err := checkShape(msgpack.NewDecoder(bytes.NewReader(body)), maxDepth)
@@ -93,4 +106,20 @@ func isArray(code byte) bool {
 
 func isMap(code byte) bool {
 	return msgpcode.IsFixedMap(code) || code == msgpcode.Map16 || code == msgpcode.Map32
+}
+
+// MarshalPadded is Marshal for the head of a larger file. It returns size bytes, which start with the length.
+func MarshalPadded[T any](kind string, v *T, size int) ([]byte, error) {
+	data, err := Marshal(kind, v)
+	if err == nil && len(data) > size-2 {
+		err = fmt.Errorf("%w: a %s header of %d bytes does not fit in %d", errs.ErrTooLarge, kind, len(data), size)
+	}
+	padded := make([]byte, size)
+	binary.LittleEndian.PutUint16(padded, uint16(copy(padded[2:], data)))
+	return padded, err
+}
+
+// UnmarshalPadded decodes what MarshalPadded made.
+func UnmarshalPadded[T any](kind string, padded []byte, v *T) error {
+	return Unmarshal(kind, padded[2:min(2+int(binary.LittleEndian.Uint16(padded)), len(padded))], v)
 }

@@ -157,9 +157,6 @@ func (f *fetcher) apply(ctx context.Context, c *chunk) error {
 	shown := f.feed.States().Last()
 	f.progress.noteFetch(watermarks{complete: complete, start: shown.Start(), end: shown.End, stable: c.stable, high: c.high},
 		c.to.offset > c.from.offset && f.load.repeats < maxRepeats)
-	if !complete {
-		f.feed.SaveIndexIfLarge()
-	}
 	return nil
 }
 

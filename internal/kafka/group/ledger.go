@@ -18,6 +18,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 // A Commit is how far a group has read one partition.
@@ -124,7 +125,7 @@ func get(s *state.State, key string) (data []byte, err error) {
 
 // scan visits the records whose keys have a prefix, and gives each key without it.
 func scan[T any](s *state.State, prefix string, visit func(rest string, value T)) error {
-	scanner := s.Scan(prefix, state.PrefixEnd(prefix), s.Now())
+	scanner := s.Scan(state.Selection{Range: keyindex.Range{From: prefix, To: state.PrefixEnd(prefix)}}, s.Now())
 	for more := true; more; {
 		var page []batch.Record
 		var err error

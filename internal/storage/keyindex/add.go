@@ -18,7 +18,7 @@ type addition struct {
 // Add notes the records of the batch that r has moved to, whose offsets are above all before them.
 // It shows each key to seeKey, unless that is nil, and returns one above the last erasure, or 0.
 func (d *Memtable) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64) {
-	d.bytes.Add(r.Batch.Size())
+	d.logBytes.Add(max(r.Batch.Size(), int64(r.PayloadSize())))
 	if len(d.predecoded) > 0 && &d.predecoded[0] == &r.Batch[0] && d.group[0].offset == r.Batch.BaseOffset() {
 		return d.addGroup(seeKey)
 	}
@@ -34,7 +34,7 @@ func (d *Memtable) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int
 func (d *Memtable) addGroup(seeKey func([]byte)) (erasureEnd int64) {
 	for i := range d.group {
 		a := &d.group[i]
-		if seeKey != nil {
+		if seeKey != nil && !isDerived(a.bytes) {
 			seeKey(a.bytes)
 		}
 		d.add(a.bytes, a.tag, a.memtableEntry)
@@ -75,10 +75,18 @@ func (d *Memtable) Predecode(r *partition.Reader) {
 func (d *Memtable) gather(r *partition.Reader) bool {
 	slots, first := *d.slots.Load(), len(d.group)
 	for len(d.group) < first+lookahead && r.NextInBatch() {
-		if r.Key != nil {
-			tag := maphash.Bytes(d.seed, r.Key) >> 32
+		if r.Key == nil || isDerived(r.Key) { // Only a broker's other clients could write such a key.
+			continue
+		}
+		entry := memtableEntry{offset: r.Offset, hint: r.Hint(), kind: KindOf(&r.Record)}
+		for key := r.Key; key != nil; {
+			tag := maphash.Bytes(d.seed, key) >> 32
 			prefetch.Value(&slots[home(tag, len(slots))])
-			d.group = append(d.group, addition{r.Key, tag, memtableEntry{offset: r.Offset, hint: r.Hint(), kind: KindOf(&r.Record)}})
+			d.group = append(d.group, addition{key, tag, entry})
+			if entry.kind == Value || isDerived(key) {
+				break
+			}
+			key = derivedKey(&r.Record, entry.kind)
 		}
 	}
 	group := d.group[first:]
@@ -96,7 +104,7 @@ func (d *Memtable) gather(r *partition.Reader) bool {
 			prefetch.Bytes(d.key(group[i].key), 0)
 		}
 	}
-	return len(group) == lookahead
+	return len(group) >= lookahead
 }
 
 // Prefetch starts loading the slot of a key that will soon be added.
@@ -111,6 +119,7 @@ func (d *Memtable) add(key []byte, tag uint64, entry memtableEntry) {
 		var k *memtableKey
 		keyID, k = d.keys.next()
 		k.bytes = d.arena.add(key)
+		d.keyBytes.Add(int64(len(key)))
 		d.keys.len.Store(keyID)
 		slot.Store(tag<<32 | uint64(keyID))
 		if slots := *d.slots.Load(); int(keyID) > len(slots)/2 {
@@ -123,7 +132,4 @@ func (d *Memtable) add(key []byte, tag uint64, entry memtableEntry) {
 	*e = entry
 	d.entries.len.Store(id)
 	k.latest.Store(id)
-	if entry.kind == Erasure {
-		k.erasure.Store(id)
-	}
 }

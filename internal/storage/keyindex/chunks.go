@@ -2,7 +2,7 @@ package keyindex
 
 import "sync/atomic"
 
-const chunkShift = 10
+const chunkShift = 7
 
 // chunks is an array that one goroutine appends to while others read. Elements never move, and
 // are numbered from 1, so that 0 can mean none.
@@ -45,9 +45,9 @@ type arena struct {
 type span struct{ block, start, end uint32 }
 
 func (a *arena) add(data []byte) span {
-	const blockSize = 32 << 10
+	const firstBlock, largestBlock = 512, 32 << 10 // A table that is seldom written takes little.
 	if a.last == nil || len(data) > cap(a.last)-len(a.last) {
-		block := make([]byte, max(blockSize, len(data)))
+		block := make([]byte, max(min(2*cap(a.last), largestBlock), firstBlock, len(data)))
 		a.last, a.index = block[:0], uint32(appendShared(&a.blocks, block))
 	}
 	start := len(a.last)

@@ -1,28 +1,126 @@
 package keyindex
 
-import "github.com/foldlog/foldlog/internal/format/batch"
+import (
+	"math"
+	"weak"
 
-// Counter counts live keys, cursors aside. It goes on from its last answer where it can, so that
-// writes need not look up what they replace. The zero value is ready.
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
+)
+
+// liveCount is how many keys, cursors aside, have a value as of a run's end, in a log that begins at start.
+type liveCount struct{ start, keys int64 }
+
+// knownLive returns the count as of the last of runs, if it is known for that start.
+func knownLive(runs []*Run, start int64) (int64, bool) {
+	if len(runs) == 0 {
+		return 0, true
+	}
+	count := runs[len(runs)-1].live.Load()
+	return count.keys, count.start == start
+}
+
+// A tally works out a new run's count from that of the runs before it, by looking up each of its keys there.
+// Those come in order, so the lookups move forward through each run. They go in groups, whose cache misses overlap.
+type tally struct {
+	liveCount
+	known   bool
+	cursors []cursor
+	group   []tallied
+}
+
+type tallied struct {
+	key  string
+	hash uint64
+}
+
+func newTally(runs []*Run, start int64) *tally {
+	t := &tally{cursors: make([]cursor, len(runs))}
+	t.start = start
+	t.keys, t.known = knownLive(runs, start)
+	for i, r := range runs {
+		t.cursors[i].reset(r)
+	}
+	return t
+}
+
+// add notes a key and the kind of its last version. The key's bytes must stay as they are.
+func (t *tally) add(key []byte, kind Kind) {
+	if !t.known || batch.Reserved(key) {
+		return
+	}
+	if kind.HasValue() {
+		t.keys++
+	}
+	k := tallied{view(key), xxhash.Sum64(key)}
+	for i := range t.cursors {
+		t.cursors[i].run.prefetch(k.key, k.hash)
+	}
+	t.group = append(t.group, k)
+	if len(t.group) == lookahead/4 {
+		t.subtractReplaced()
+	}
+}
+
+// subtractReplaced gives the count up if it meets damage, which whoever then asks for one meets too.
+func (t *tally) subtractReplaced() {
+	err := Guard(func() error {
+		for _, k := range t.group {
+			replaced, err := t.latest(k)
+			if err != nil {
+				return err
+			}
+			if replaced.Live(t.start) {
+				t.keys--
+			}
+		}
+		return nil
+	})
+	t.group, t.known = t.group[:0], t.known && err == nil
+}
+
+func (t *tally) latest(k tallied) (v Version, err error) {
+	for i := len(t.cursors) - 1; i >= 0 && v.Kind == 0 && err == nil; i-- {
+		var may bool
+		may, err = t.cursors[i].run.mayHave(k.key, k.hash)
+		if may {
+			v, err = t.cursors[i].latest(k.key, math.MaxInt64)
+		}
+	}
+	return v, err
+}
+
+func (t *tally) finish(h *Header) {
+	t.subtractReplaced()
+	if t.known {
+		h.Live, h.LiveStart = t.keys, t.start
+	}
+}
+
+// Counter counts live keys, cursors aside. It starts from the last run's count, and goes on from its last
+// answer where it can, so that writes need not look up what they replace. The zero value is ready.
 type Counter struct {
-	index      *Index
+	link       uint64
+	memtable   weak.Pointer[Memtable] // the first, which a counter must not keep from being freed
 	start, end int64
 	layer      int    // the memtable reached
 	entries    uint32 // how many of its entries are counted
 	live       int64
 }
 
-// Count returns the number of keys that have a value in the log from start to end.
+// Count returns the number of keys that have a value in the log from start to end. After the start has moved,
+// it reads all runs once.
 func (c *Counter) Count(ix *Index, start, end int64) (int64, error) {
-	if c.index != ix || c.start != start || c.end > end {
-		live, err := ix.Snapshot.liveFrom(start)
+	if c.link != ix.lastLink() || c.memtable.Value() != ix.Memtables[0] || c.start != start || c.end > end || c.layer >= len(ix.Memtables) {
+		live, err := liveIn(ix.Runs, start)
 		if err != nil {
 			return 0, err
 		}
-		*c = Counter{index: ix, start: start, live: live}
+		*c = Counter{link: ix.lastLink(), memtable: weak.Make(ix.Memtables[0]), start: start, live: live}
 	}
 	for c.end = end; ; c.layer, c.entries = c.layer+1, 0 {
-		d, below := ix.Memtables[c.layer], Index{ix.Snapshot, ix.Memtables[:c.layer]}
+		d, below := ix.Memtables[c.layer], Index{ix.Runs, ix.Memtables[:c.layer]}
 		for n := d.entries.len.Load(); c.entries < n; c.entries++ {
 			e := d.entries.at(c.entries + 1)
 			if e.offset >= end {
@@ -59,28 +157,26 @@ func (c *Counter) count(d *Memtable, e *memtableEntry, below *Index) (err error)
 	return nil
 }
 
-func (s *Snapshot) liveFrom(start int64) (live int64, err error) {
-	switch {
-	case s == nil:
-		return 0, nil
-	case start <= s.Start:
-		return s.Live, nil
+func liveIn(runs []*Run, start int64) (int64, error) {
+	live, known := knownLive(runs, start)
+	if known {
+		return live, nil
 	}
-	err = (&Index{Snapshot: s}).EachLive(start, s.End, func(Version) { live++ })
+	live = 0
+	err := (&Index{Runs: runs}).EachLive(start, math.MaxInt64, func(Version) { live++ })
+	if err == nil {
+		runs[len(runs)-1].live.Store(&liveCount{start, live})
+	}
 	return live, err
 }
 
 // EachLive visits the latest version of every key, cursors aside, that has a value in the log from
 // start to end.
 func (ix *Index) EachLive(start, end int64, visit func(Version)) error {
-	it := ix.iterateOnce()
+	it := ix.Iterate(Range{}, end)
 	for it.Next() {
-		v, err := it.Latest(end)
-		if err != nil {
-			return err
-		}
-		if v.Live(start) && !batch.Reserved(it.Key) {
-			visit(v)
+		if it.Version.Live(start) && !batch.Reserved(it.Key) {
+			visit(it.Version)
 		}
 	}
 	return it.Err()

@@ -1,115 +1,154 @@
 package keyindex
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
-	"github.com/foldlog/foldlog/internal/format/envelope"
+	"github.com/foldlog/foldlog/internal/storage/locator"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// FilePrefix starts a snapshot's name; its sequence number follows. Each snapshot has a name of
-// its own, because Windows cannot replace a file that is mapped.
-const FilePrefix = "foldlog.keys."
+// RunPrefix starts the name of a run's file, and its id follows. A name is never used again, because Windows
+// cannot replace a file that is mapped.
+const RunPrefix = "foldlog.run."
 
-const snapshotKind = "FLKS"
+// RunName is the name of the file of the run that has an id.
+func RunName(id uint64) string { return fmt.Sprintf("%s%016x", RunPrefix, id) }
 
-// Path returns the path of a snapshot.
-func Path(dir string, sequence int64) string {
-	return filepath.Join(dir, FilePrefix+strconv.FormatInt(sequence, 10))
+// IsRunFile reports whether a name is that of a finished run, of any format.
+func IsRunFile(name string) bool {
+	return (strings.HasPrefix(name, RunPrefix) || strings.HasPrefix(name, OldFilePrefix)) && !strings.HasSuffix(name, vfs.TempSuffix)
 }
 
-// Newest returns the highest sequence number of a snapshot in dir, or 0.
-func Newest(fsys vfs.FS, dir string) (newest int64, err error) {
-	names, err := fsys.List(dir)
-	for _, name := range names {
-		if number, ok := strings.CutPrefix(name, FilePrefix); ok {
-			if n, err := strconv.ParseUint(number, 10, 62); err == nil {
-				newest = max(newest, int64(n))
-			}
-		}
+// IsIndexFile reports whether a name is that of a run or a locator, finished or not.
+func IsIndexFile(name string) bool {
+	return slices.ContainsFunc([]string{RunPrefix, OldFilePrefix, locator.FilePrefix, vfs.ScratchPrefix},
+		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// Open opens a run, of which it reads only the header and the directory.
+func Open(fsys vfs.FS, path string) (r *Run, err error) {
+	name := filepath.Base(path)
+	if strings.HasPrefix(name, OldFilePrefix) {
+		r, err = openOld(fsys, path)
+	} else {
+		r, err = openRun(fsys, path)
 	}
-	return newest, err
-}
-
-// OpenNewest opens the newest snapshot in dir, or returns nil if there is none.
-func OpenNewest(fsys vfs.FS, dir string) (*Snapshot, error) {
-	const tries = 5 // A writer in another process may replace it just now.
-	for try := 1; ; try++ {
-		sequence, err := Newest(fsys, dir)
-		if sequence == 0 || err != nil {
-			return nil, err
-		}
-		s, err := Open(fsys, Path(dir, sequence))
-		if err == nil {
-			s.Sequence = sequence
-		}
-		if !errors.Is(err, fs.ErrNotExist) || try == tries {
-			return s, err
-		}
+	if err != nil {
+		return nil, err
 	}
+	r.Name = name
+	return r, nil
 }
 
-// Open maps a snapshot, of which it reads only the header.
-func Open(fsys vfs.FS, path string) (*Snapshot, error) {
+func openRun(fsys vfs.FS, path string) (*Run, error) {
 	f, err := fsys.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	size, err := f.Size()
+	r, err := readRun(f)
+	if err == nil && RunName(r.ID) != filepath.Base(path) {
+		r.Release()
+		err = fmt.Errorf("%w: it is another run", ErrDamaged)
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if size < headerBytes {
-		return nil, fmt.Errorf("%s: %w: it is cut short", path, ErrDamaged)
-	}
-	m, err := f.Map(size)
-	if err != nil {
-		return nil, err
-	}
-	s, err := Decode(m.Bytes())
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), m.Close())
-	}
-	s.mapping = m
-	return s, nil
+	return r, nil
 }
 
-// Decode returns the snapshot whose file is data, which it keeps.
-func Decode(data []byte) (*Snapshot, error) {
-	var head [headerBytes]byte
-	if err := Guard(func() error { copy(head[:], data); return nil }); err != nil {
-		return nil, err
-	}
-	s, size := new(Snapshot), int64(len(data))
-	if err := envelope.Unmarshal(snapshotKind, head[2:min(2+int(le.Uint16(head[:])), headerBytes)], &s.Header); err != nil {
-		return nil, fmt.Errorf("%w: its header: %s", ErrDamaged, err.Error())
-	}
-	if min(s.Keys, s.EntryBytes, s.Slots-1, s.Start) < 0 || max(s.Keys, s.EntryBytes, s.Slots) > size || s.Size() != size {
-		return nil, fmt.Errorf("%w: its %d bytes are not what its header describes", ErrDamaged, size)
-	}
-	s.body, s.sums = data[headerBytes:][:s.bodyBytes()], data[headerBytes+s.bodyBytes():]
-	s.slotsAt, s.checked = s.Header.slotsAt(), make([]atomic.Uint32, s.blocks()/32+1)
-	return s, nil
-}
-
-// Prune durably removes every snapshot in dir, finished or not, but the one numbered keep.
-func Prune(fsys vfs.FS, dir string, keep int64) error {
-	names, err := fsys.List(dir)
-	removed := false
-	for _, name := range names {
-		if path := filepath.Join(dir, name); strings.HasPrefix(name, FilePrefix) && path != Path(dir, keep) {
-			removed, err = true, errors.Join(err, vfs.Discard(fsys, path))
+// OpenAll opens the runs in dir, for the caller to release, and takes from known those that are open already. It
+// gives skip the error of each that cannot be read. A lack of descriptors is no reason to rebuild, so it fails.
+func OpenAll(fsys vfs.FS, dir string, known []*Run, skip func(error)) (runs []*Run, _ error) {
+	const tries = 5 // A writer in another process may be merging them just now.
+	for try, raced := 1, true; raced; try++ {
+		names, err := fsys.List(dir)
+		raced = false
+		for _, name := range names {
+			named := func(r *Run) bool { return r.Name == name }
+			if err != nil || !IsRunFile(name) || slices.ContainsFunc(runs, named) {
+				continue
+			}
+			if i := slices.IndexFunc(known, named); i >= 0 {
+				known[i].Acquire()
+				runs = append(runs, known[i])
+				continue
+			}
+			switch r, openErr := Open(fsys, filepath.Join(dir, name)); {
+			case openErr == nil:
+				runs = append(runs, r)
+			case errors.Is(openErr, fs.ErrNotExist):
+				raced = try < tries
+			case vfs.OutOfDescriptors(openErr):
+				err = openErr
+			default:
+				skip(openErr)
+			}
+		}
+		if vfs.OutOfDescriptors(err) {
+			Release(runs)
+			return nil, err
+		} else if err != nil {
+			skip(err)
 		}
 	}
-	if removed {
-		return errors.Join(err, fsys.SyncDir(dir))
+	return runs, nil
+}
+
+// Chain picks the runs that together reach furthest from the start of log. With the records after them, they give
+// its state. A chain that ends at or below a removed tombstone does not: it may hold the key that was deleted.
+func Chain(runs []*Run, log partition.Extent) (best []*Run) {
+	runs = slices.DeleteFunc(slices.Clone(runs), func(r *Run) bool { return !r.Fits(log) || r.End <= log.Start() })
+	// A crash can leave a merge's inputs beside its output, which comes first here.
+	slices.SortFunc(runs, func(a, b *Run) int {
+		return cmp.Or(cmp.Compare(b.End, a.End), cmp.Compare(b.Generation, a.Generation), cmp.Compare(b.Start, a.Start), cmp.Compare(b.Name, a.Name))
+	})
+	end := log.Start()
+	for i, first := range runs {
+		if first.From > log.Start() {
+			continue
+		}
+		var chain []*Run
+		for i >= 0 {
+			last := runs[i]
+			chain = append(chain, last)
+			i = slices.IndexFunc(runs, func(r *Run) bool { return r.From == last.End && r.FromLink == last.EndLink && r.End > r.From })
+		}
+		if reached := chain[len(chain)-1].End; reached > end {
+			best, end = chain, reached
+		}
 	}
-	return err
+	if log.Meta.Cleaning.MayMissDelete(end) {
+		return nil
+	}
+	return best
+}
+
+// Prune durably removes the index files in dir, finished or not, that keep does not accept. It lists them before it
+// first calls keep.
+func Prune(fsys vfs.FS, dir string, keep func(name string) bool) error {
+	names, err := fsys.List(dir)
+	names = slices.DeleteFunc(names, func(name string) bool { return !IsIndexFile(name) || keep(name) })
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	// The name of a merge's output must be durable before those of its inputs go.
+	if err := fsys.SyncDir(dir); err != nil {
+		return err
+	}
+	for _, name := range names {
+		err = errors.Join(err, vfs.Discard(fsys, filepath.Join(dir, name)))
+	}
+	return errors.Join(err, fsys.SyncDir(dir))
+}
+
+// RemoveAll removes every index file in dir.
+func RemoveAll(fsys vfs.FS, dir string) error {
+	return Prune(fsys, dir, func(string) bool { return false })
 }

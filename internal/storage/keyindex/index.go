@@ -1,29 +1,27 @@
-// Package keyindex maps each key to the offsets of its records: a mapped, sorted snapshot, under
-// in-memory memtables of what was written since. It is a cache of the log, and can be rebuilt from it.
+// Package keyindex maps each key to the offsets of its records. It is a cache of the log, and can be rebuilt
+// from it.
 //
-// Whatever reads an Index may touch the snapshot's mapping, and must run under Guard.
+// An index is layers, each of which covers one range of offsets: immutable runs in files, oldest first, under
+// memtables of what was written since. A full memtable is written out as a run, and neighbouring runs are
+// merged, so that a table has few. A run holds offsets and no positions, so cleaning does not outdate it. It
+// may then name records that the log no longer has, but never as a key's last value.
+//
+// Whatever reads an Index may touch a run's mapping, and must run under Guard.
 package keyindex
 
 import (
-	"errors"
 	"slices"
 
-	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/keysnapshot"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 )
 
-// ErrDamaged is a snapshot that cannot be trusted. The remedy is to rebuild it from the log.
-var ErrDamaged = errors.New("the key snapshot is damaged")
+// ErrDamaged is a run that cannot be trusted. The remedy is to rebuild the index from the log.
+var ErrDamaged = keysnapshot.ErrDamaged
 
-// Guard runs read, which touches no mapping but a snapshot's, and turns a fault into ErrDamaged.
-func Guard(read func() error) error {
-	err := vfs.Guard(read)
-	if err == vfs.ErrFault { //nolint:errorlint // A wrapped fault is a segment's.
-		return ErrDamaged
-	}
-	return err
-}
+// Guard runs read, which touches no mapping but a run's, and turns a fault into ErrDamaged.
+func Guard(read func() error) error { return keysnapshot.Guard(read) }
 
 // Kind is what a record does to its key.
 type Kind uint8
@@ -32,11 +30,18 @@ type Kind uint8
 const (
 	Value Kind = iota + 1
 	Tombstone
-	Erasure // a tombstone that takes the key's past with it
+	Erasure  // a tombstone that takes the key's past with it
+	Expiring // a value that has a deadline, which only its record tells
 )
+
+// HasValue reports whether a record of this kind gives its key a value.
+func (k Kind) HasValue() bool { return k == Value || k == Expiring }
 
 // KindOf returns the kind of a record that has a key.
 func KindOf(r *batch.Record) Kind {
+	if _, expires := r.Deadline(); expires {
+		return Expiring
+	}
 	switch {
 	case r.Value != nil:
 		return Value
@@ -50,111 +55,80 @@ func KindOf(r *batch.Record) Kind {
 // or removed the record if a later one exists.
 type Version struct {
 	Offset int64
-	partition.Hint
+	locator.Hint
 	Kind       Kind
-	Generation int64 // of the log, no later than when the hint was taken
+	Generation int64 // of the log, no later than when the hint was taken; or partition.NoHint
 }
 
 // Live reports whether v, as a key's latest version, gives it a value in a log that begins at start.
-func (v Version) Live(start int64) bool { return v.Kind == Value && v.Offset >= start }
+func (v Version) Live(start int64) bool { return v.Kind.HasValue() && v.Offset >= start }
 
-// Index is a snapshot and the memtables after it. Only the last memtable grows, and every read names the
-// offset that it ends at, so an Index and an end are together immutable.
+// Index is the layers of a key index. Only the last memtable grows, and every read names the offset that it
+// ends at, so an Index and an end are together immutable.
 type Index struct {
-	Snapshot  *Snapshot   // may be nil
-	Memtables []*Memtable // oldest first
+	Runs      []*Run      // oldest first
+	Memtables []*Memtable // oldest first; each starts where the layer before it ends
 }
 
-// Latest returns the key's last version below end, or the zero Version.
-func (ix *Index) Latest(key string, end int64) (Version, error) { return ix.LatestIn(nil, key, end) }
-
-// LatestIn is Latest for a caller that will then fetch the record from log, which it starts loading.
-func (ix *Index) LatestIn(log *partition.SegmentSet, key string, end int64) (Version, error) {
-	for i := len(ix.Memtables) - 1; i >= 0; i-- {
-		d := ix.Memtables[i]
-		if v := d.latest(d.find(key), end); v.Kind != 0 {
-			return v, nil
-		}
+// Acquire adds a holder to each run. The caller must be one already.
+func (ix *Index) Acquire() {
+	for _, r := range ix.Runs {
+		r.Acquire()
 	}
-	if ix.Snapshot == nil {
-		return Version{}, nil
-	}
-	e, err := ix.Snapshot.find(key, log)
-	if err != nil {
-		return Version{}, err
-	}
-	return ix.Snapshot.latest(&e, end)
 }
 
-// Versions returns the key's versions in [from, end), oldest first, less those before an erasure.
-func (ix *Index) Versions(key string, from, end int64) (versions []Version, err error) {
-	if s := ix.Snapshot; s != nil && from < s.End {
-		e, err := s.find(key, nil)
-		if err != nil {
-			return nil, err
-		}
-		versions, err = s.appendVersions(nil, e, from, end)
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, d := range ix.Memtables {
-		versions = d.appendVersions(versions, d.find(key), from, end)
-	}
-	return sinceErasure(versions), nil
-}
-
-func sinceErasure(versions []Version) []Version {
-	for i, v := range slices.Backward(versions) {
-		if v.Kind == Erasure {
-			return versions[i:]
-		}
-	}
-	return versions
-}
-
-// ErasedAt returns the offset of the key's last erasure below end, or -1.
-func (ix *Index) ErasedAt(key string, end int64) (int64, error) {
-	for _, d := range slices.Backward(ix.Memtables) {
-		if offset := d.erasedAt(d.find(key), end); offset >= 0 {
-			return offset, nil
-		}
-	}
-	if ix.Snapshot == nil {
-		return -1, nil
-	}
-	e, err := ix.Snapshot.find(key, nil)
-	if err != nil || e.count == 0 {
-		return -1, err
-	}
-	// A snapshot holds nothing from before an erasure, so one can only be a key's first version.
-	v, err := ix.Snapshot.version(e, 0)
-	if err != nil || v.Kind != Erasure || v.Offset >= end {
-		return -1, err
-	}
-	return v.Offset, nil
-}
-
-// Tail measures what the memtables cover, and so what opening would have to replay.
-func (ix *Index) Tail() (records, bytes int64) {
-	for _, d := range ix.Memtables {
-		records, bytes = records+int64(d.entries.len.Load()), bytes+d.bytes.Load()
-	}
-	return records, bytes
-}
+// Release undoes Acquire.
+func (ix *Index) Release() { Release(ix.Runs) }
 
 // Active returns the last memtable.
 func (ix *Index) Active() *Memtable { return ix.Memtables[len(ix.Memtables)-1] }
 
+// RunsEnd is the offset at which the runs end and the memtables begin.
+func (ix *Index) RunsEnd() int64 { return ix.Memtables[0].Start }
+
 // Freeze returns an index in which the memtables so far end at end, under a new one.
 func (ix *Index) Freeze(end, generation int64) *Index {
-	return &Index{ix.Snapshot, append(slices.Clip(ix.Memtables), NewMemtable(end, generation))}
+	return &Index{ix.Runs, append(slices.Clip(ix.Memtables), NewMemtable(end, generation))}
 }
 
-// Generation is the log's generation that the oldest hints were taken at.
-func (ix *Index) Generation() int64 {
-	if ix.Snapshot != nil {
-		return ix.Snapshot.Generation
+// Tail measures the memtables together.
+func (ix *Index) Tail() (total Size) {
+	for _, d := range ix.Memtables {
+		size := d.Size()
+		total = Size{total.Records + size.Records, total.LogBytes + size.LogBytes, total.HeapBytes + size.HeapBytes}
 	}
-	return ix.Memtables[0].generation
+	return total
+}
+
+// Replace returns an index that has run in place of inputs, or nil if ix does not have those side by side.
+func (ix *Index) Replace(inputs []*Run, run *Run) *Index {
+	i := slices.Index(ix.Runs, inputs[0])
+	if i < 0 || !slices.Equal(ix.Runs[i:min(i+len(inputs), len(ix.Runs))], inputs) {
+		return nil
+	}
+	return &Index{slices.Concat(ix.Runs[:i], []*Run{run}, ix.Runs[i+len(inputs):]), ix.Memtables}
+}
+
+// Extend returns an index that has run in place of the first memtable of source, from which it was written.
+// It returns nil if ix no longer has that memtable over the same past.
+func (ix *Index) Extend(source *Index, run *Run) *Index {
+	if ix.Memtables[0] != source.Memtables[0] || ix.lastLink() != source.lastLink() {
+		return nil
+	}
+	return &Index{append(slices.Clip(ix.Runs), run), slices.Clone(ix.Memtables[1:])}
+}
+
+func (ix *Index) lastLink() uint64 {
+	if len(ix.Runs) == 0 {
+		return 0
+	}
+	return ix.Runs[len(ix.Runs)-1].EndLink
+}
+
+// WithoutExpired returns ix less the runs that lie wholly below start, or ix itself if there are none.
+func (ix *Index) WithoutExpired(start int64) *Index {
+	if len(ix.Runs) == 0 || ix.Runs[0].End > start {
+		return ix
+	}
+	return &Index{slices.DeleteFunc(slices.Clone(ix.Runs), func(r *Run) bool { return r.End <= start }), ix.Memtables}
 }

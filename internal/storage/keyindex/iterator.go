@@ -3,151 +3,191 @@ package keyindex
 import (
 	"bytes"
 	"math"
+	"slices"
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
 )
 
-// Iterator visits an index's keys in byte order, deleted and expired ones too.
+// Range is the keys in [From, To), where a To of "" leaves that side open. Reverse takes the last key first.
+type Range struct {
+	From, To string
+	Reverse  bool
+}
+
+// Iterator visits an index's keys in byte order, deleted and reserved ones too.
 type Iterator struct {
-	// Key is the current key. It may point into the snapshot's mapping.
+	// Key is the current key, until the next call of Next.
 	Key []byte
+	// Version is its last below the end that Iterate was given, or the zero Version.
+	Version Version
 
-	snapshot   *Snapshot
-	entry      entry  // the snapshot's next key; its count is 0 after the last
-	inSnapshot bool   // entry is the current key's
-	ahead      []byte // checked bytes of the snapshot that follow entry; may be empty
-	memtables  []memtableCursor
-	err        error
+	bounds  Range
+	end     int64
+	sources []*source // They are sorted by their keys, and for one key newest first.
+	taken   int       // So many of them stand at Key.
+	err     error
 }
 
-type memtableCursor struct {
+// A source is one layer's keys, or some of a memtable's, each with its last version below the iterator's end.
+type source struct {
+	key     []byte
+	version Version
+	rank    int
+
 	memtable *Memtable
-	next     func() uint32 // the id of the next key in order, or 0
-	id       uint32
-	key      []byte
-	current  bool
+	ids      []uint32 // These keys are still to come.
+
+	cursor        // It stands on the first version after key.
+	own    []byte // This holds key once the cursor has left its block.
 }
 
-// Iterate returns an iterator that stands before the first key at or after from.
-func (ix *Index) Iterate(from string) *Iterator {
-	return ix.iterate(from, func(d *Memtable) func() uint32 {
-		keys := d.ordered().Iter()
-		more := keys.Seek(orderedKey{key: from})
-		return func() (id uint32) {
-			if more {
-				id = keys.Item().id
-				more = keys.Next()
-			}
-			return id
+// Iterate returns an iterator that stands before the first key of a range.
+func (ix *Index) Iterate(bounds Range, end int64) *Iterator {
+	it := &Iterator{bounds: bounds, end: end}
+	add := func(s *source) {
+		s.rank = len(it.sources)
+		it.sources = append(it.sources, s)
+	}
+	for _, r := range ix.Runs {
+		if r.From < end {
+			s := new(source)
+			s.reset(r)
+			s.seekStart(bounds)
+			add(s)
 		}
-	})
-}
-
-// iterateOnce is Iterate over every key, without building the trees that later scans would share.
-func (ix *Index) iterateOnce() *Iterator {
-	return ix.iterate("", func(d *Memtable) func() uint32 {
-		keys := d.sorted(d.keys.len.Load())
-		return func() (id uint32) {
-			if len(keys) > lookahead {
-				prefetch.Value(d.keys.at(keys[lookahead].id))
-				d.prefetchKey(keys[lookahead/2].id)
-			}
-			if len(keys) > 0 {
-				id, keys = keys[0].id, keys[1:]
-			}
-			return id
-		}
-	})
-}
-
-func (ix *Index) iterate(from string, ids func(*Memtable) func() uint32) *Iterator {
-	it := &Iterator{snapshot: ix.Snapshot}
-	if ix.Snapshot != nil {
-		it.entry, it.err = ix.Snapshot.seek(from)
 	}
 	for _, d := range ix.Memtables {
-		if d.keys.len.Load() > 0 {
-			it.memtables = append(it.memtables, memtableCursor{memtable: d, next: ids(d), current: true})
+		for _, ids := range d.ordered() {
+			add(&source{memtable: d, ids: d.within(ids, bounds)})
 		}
 	}
+	it.taken = len(it.sources)
 	return it
+}
+
+func (c *cursor) seekStart(bounds Range) {
+	switch {
+	case !bounds.Reverse:
+		c.seek(bounds.From, 0)
+		return
+	case bounds.To == "":
+		c.seekEnd()
+	default:
+		c.seek(bounds.To, 0)
+	}
+	c.move(true)
 }
 
 // Next moves to the next key. When it returns false, check Err.
 func (it *Iterator) Next() bool {
-	if it.inSnapshot && it.err == nil {
-		it.advance()
+	for ; it.taken > 0; it.taken-- {
+		if i := it.taken - 1; it.step(it.sources[i]) {
+			it.sink(i)
+		} else {
+			it.sources = slices.Delete(it.sources, i, i+1)
+		}
 	}
-	if it.err != nil {
+	if len(it.sources) == 0 || it.err != nil {
 		return false
 	}
-	found := it.entry.count > 0
-	it.Key, it.inSnapshot = it.entry.key, found
-	for i := range it.memtables {
-		c := &it.memtables[i]
-		if c.current {
-			c.id = c.next()
-			if c.id != 0 {
-				c.key = c.memtable.key(c.id)
-			}
-		}
-		c.current = false
-		if c.id == 0 {
-			continue
-		}
-		order := -1
-		if found {
-			order = bytes.Compare(c.key, it.Key)
-		}
-		if order < 0 {
-			it.Key, it.inSnapshot, found = c.key, false, true
-			for j := range i {
-				it.memtables[j].current = false
-			}
-		}
-		c.current = order <= 0
+	first := it.sources[0]
+	if b := &it.bounds; b.Reverse && string(first.key) < b.From || !b.Reverse && b.To != "" && string(first.key) >= b.To {
+		return false
 	}
-	return found
-}
-
-// advance moves to the snapshot's next entry. Most lie in a block that was checked for the last.
-func (it *Iterator) advance() {
-	position := it.entry.end()
-	if size := it.entry.decodeShort(it.ahead, position); size > 0 {
-		it.ahead = it.ahead[size:]
-		return
+	it.Key, it.Version, it.taken = first.key, first.version, 1
+	for ; it.taken < len(it.sources) && bytes.Equal(it.sources[it.taken].key, it.Key); it.taken++ {
+		if it.Version.Kind == 0 {
+			it.Version = it.sources[it.taken].version
+		}
 	}
-	it.entry, it.err = it.snapshot.entryAt(position)
-	it.ahead = nil
-	if it.entry.count > 0 {
-		it.ahead = it.snapshot.restOfBlock(it.entry.end())
-	}
+	return true
 }
 
 // Err is what stopped Next, if not the last key.
 func (it *Iterator) Err() error { return it.err }
 
-// Latest returns the current key's last version below end, or the zero Version.
-func (it *Iterator) Latest(end int64) (Version, error) {
-	for i := len(it.memtables) - 1; i >= 0; i-- {
-		if c := &it.memtables[i]; c.current {
-			if v := c.memtable.latest(c.id, end); v.Kind != 0 {
-				return v, nil
-			}
+// sink moves a source back to its place among those after it, which are in order.
+func (it *Iterator) sink(i int) {
+	for s := it.sources; i+1 < len(s); i++ {
+		order := bytes.Compare(s[i].key, s[i+1].key)
+		if order == 0 && s[i].rank > s[i+1].rank || order != 0 && order < 0 != it.bounds.Reverse {
+			return
 		}
+		s[i], s[i+1] = s[i+1], s[i]
 	}
-	if !it.inSnapshot {
-		return Version{}, nil
-	}
-	return it.snapshot.latest(&it.entry, end)
 }
 
-// appendNewVersions appends the current key's versions in the memtables, oldest first.
-func (it *Iterator) appendNewVersions(versions []Version) []Version {
-	for i := range it.memtables {
-		if c := &it.memtables[i]; c.current {
-			versions = c.memtable.appendVersions(versions, c.id, 0, math.MaxInt64)
+func (it *Iterator) step(s *source) bool {
+	if s.memtable != nil {
+		return s.stepMemtable(it.end, it.bounds.Reverse)
+	}
+	more := s.valid()
+	if more {
+		s.stepRun(it.end, it.bounds.Reverse)
+	}
+	if s.err != nil {
+		it.err = s.err
+	}
+	return more
+}
+
+func (s *source) stepMemtable(end int64, reverse bool) bool {
+	n := len(s.ids)
+	if n == 0 {
+		return false
+	}
+	d, id, near, far := s.memtable, s.ids[0], lookahead/2, lookahead
+	if reverse {
+		id, near, far = s.ids[n-1], n-1-near, n-1-far
+	}
+	if n > lookahead {
+		prefetch.Value(d.keys.at(s.ids[far]))
+		d.prefetchKey(s.ids[near])
+	}
+	if reverse {
+		s.ids = s.ids[:n-1]
+	} else {
+		s.ids = s.ids[1:]
+	}
+	s.key, s.version = d.key(id), d.latest(id, end)
+	return true
+}
+
+// stepRun takes the key that the cursor stands on, and moves the cursor past its versions.
+func (s *source) stepRun(end int64, reverse bool) {
+	direction, entries, i := 1, s.entries, s.i
+	if reverse {
+		direction = -1
+	}
+	s.key = s.keyAt(i)
+	chosen := -1
+	for e := entries[i]; uint(i) < uint(len(entries)) && entries[i].start == e.start && entries[i].end == e.end; i += direction {
+		if entries[i].offset < end && i > chosen {
+			chosen = i
 		}
 	}
-	return versions
+	s.i, s.version = i, Version{}
+	if chosen >= 0 {
+		s.version = s.versionAt(chosen)
+	}
+	if !s.valid() {
+		s.leaveBlock(end, reverse)
+	}
+}
+
+// leaveBlock finishes a key that ends its block. If its versions go on, it seeks, since there may be millions.
+func (s *source) leaveBlock(end int64, reverse bool) {
+	s.own = append(s.own[:0], s.key...)
+	s.key = s.own
+	if !s.crossBlock() || !bytes.Equal(s.cursor.key(), s.key) {
+		return
+	}
+	key := view(s.key)
+	s.version, _ = s.latest(key, end) // The cursor keeps the error.
+	if reverse {
+		s.seek(key, 0)
+		s.move(true)
+	} else {
+		s.seek(key, math.MaxInt64)
+	}
 }

@@ -8,18 +8,18 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
 	"github.com/foldlog/foldlog/internal/format/batch"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 )
 
-// maxMemtableEntries keeps ids and slot numbers within 32 bits.
-const maxMemtableEntries = 1 << 30
+// lookahead is how many keys' cache misses are overlapped.
+const lookahead = 32
 
 // Memtable holds the records from one offset on. One goroutine adds to it, and any number read it
 // without a lock: it only appends, and links each entry to the key's previous one, so a reader
 // steps over whatever lies at or beyond its end.
 type Memtable struct {
 	Start      int64
-	generation int64
+	generation int64 // the log's, when the memtable was begun
 
 	// The hash is keyed at random, so no choice of keys can flood the table.
 	seed    maphash.Seed
@@ -27,8 +27,9 @@ type Memtable struct {
 	keys    chunks[memtableKey]
 	entries chunks[memtableEntry]
 	arena   arena
-	bytes   atomic.Int64
-	order   order
+	// logBytes counts the batches as they are after decompression, and keyBytes the distinct keys.
+	logBytes, keyBytes atomic.Int64
+	order              order
 
 	// Only the goroutine that adds uses these.
 	group      []addition
@@ -36,18 +37,18 @@ type Memtable struct {
 }
 
 type memtableKey struct {
-	latest, erasure atomic.Uint32 // entry ids
-	bytes           span
+	latest atomic.Uint32 // an entry's id
+	bytes  span
 }
 
 type memtableEntry struct {
 	offset        int64
-	hint          partition.Hint
+	hint          locator.Hint
 	previous, key uint32
 	kind          Kind
 }
 
-// NewMemtable returns an empty memtable for the records from start on, in a log of the given generation.
+// NewMemtable returns an empty memtable for the records from start on.
 func NewMemtable(start, generation int64) *Memtable {
 	d := &Memtable{Start: start, generation: generation, seed: maphash.MakeSeed()}
 	slots := make([]atomic.Uint64, 16)
@@ -55,8 +56,15 @@ func NewMemtable(start, generation int64) *Memtable {
 	return d
 }
 
-// Full reports whether further batches must go to a new memtable.
-func (d *Memtable) Full() bool { return d.entries.len.Load() >= maxMemtableEntries }
+// Size is how much some memtables hold, and so what an opening would have to replay.
+type Size struct{ Records, LogBytes, HeapBytes int64 }
+
+// Size measures the memtable.
+func (d *Memtable) Size() Size {
+	const entryBytes, keyBytes = 32, 48 // A key also has its slots, and its place in the order.
+	entries := int64(d.entries.len.Load())
+	return Size{entries, d.logBytes.Load(), entries*entryBytes + int64(d.keys.len.Load())*keyBytes + d.keyBytes.Load()}
+}
 
 // probe returns the key's id, or 0 and the slot that it would take.
 func (d *Memtable) probe(tag uint64, key string) (uint32, *atomic.Uint64) {
@@ -133,25 +141,24 @@ func (d *Memtable) version(e *memtableEntry) Version {
 
 func (d *Memtable) latest(keyID uint32, end int64) Version { return d.version(d.before(keyID, end)) }
 
-func (d *Memtable) appendVersions(versions []Version, keyID uint32, from, end int64) []Version {
-	first := len(versions)
-	for e := d.before(keyID, end); e != nil && e.offset >= from; e = d.entry(e.previous) {
-		versions = append(versions, d.version(e))
-	}
-	slices.Reverse(versions[first:])
-	return versions
-}
-
-func (d *Memtable) erasedAt(keyID uint32, end int64) int64 {
-	if keyID == 0 {
-		return -1
-	}
-	for e := d.entry(d.keys.at(keyID).erasure.Load()); e != nil; e = d.entry(e.previous) {
-		if e.kind == Erasure && e.offset < end {
-			return e.offset
+// appendVersions is Index.Versions. Versions are linked newest first, so the oldest cost a walk over the rest.
+func (d *Memtable) appendVersions(page []Version, keyID uint32, from, end int64, reverse bool) []Version {
+	newest, first := d.before(keyID, end), len(page)
+	if !reverse {
+		room := cap(page) - len(page)
+		for e := newest; e != nil && e.offset >= from; e, room = d.entry(e.previous), room-1 {
+			if room <= 0 {
+				newest = d.entry(newest.previous)
+			}
 		}
 	}
-	return -1
+	for e := newest; e != nil && e.offset >= from && len(page) < cap(page); e = d.entry(e.previous) {
+		page = append(page, d.version(e))
+	}
+	if !reverse {
+		slices.Reverse(page[first:])
+	}
+	return page
 }
 
 // view returns bytes as a string, for a use that ends before they change.

@@ -1,101 +1,135 @@
 package keyindex
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 
-	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
-// Merge writes ix, whose memtables no longer grow and end at v.End, as the next snapshot in the log's
-// directory, and opens it. Hints are renewed, and what the log no longer has or shows is left out.
-func Merge(ctx context.Context, fsys vfs.FS, ix *Index, v partition.Extent, erasureEnd int64) (*Snapshot, error) {
-	sequence, err := Newest(fsys, v.Dir)
-	if err != nil {
-		return nil, err
+// Merge writes neighbouring runs as one, and leaves out the versions that log no longer has. oldest says that
+// no run lies before them. Replace puts it in their place.
+func Merge(ctx context.Context, out Output, log partition.Extent, inputs []*Run, oldest bool) (*Run, error) {
+	first, last, meta := inputs[0], inputs[len(inputs)-1], log.Meta
+	count := last.live.Load()
+	h := Header{
+		CopyID: last.CopyID, Epoch: last.Epoch, From: first.From, End: last.End, FromLink: first.FromLink, EndLink: last.EndLink,
+		Start: meta.Start, Generation: meta.Generation, KeyRemovals: meta.Cleaning.KeyRemovals(), ErasureEnd: last.ErasureEnd,
+		Live: count.keys, LiveStart: count.start,
 	}
-	sequence++
-	w, err := Create(fsys, Path(v.Dir, sequence), Header{
-		CopyID: v.Meta.CopyID, Epoch: v.Meta.Lineage.At(v.End), Generation: v.Meta.Generation,
-		Start: v.Start(), End: v.End, ErasureEnd: erasureEnd,
-	})
-	if err != nil {
-		return nil, err
+	if count.start != meta.Start {
+		h.LiveStart = -1
 	}
-	if err = Guard(func() error { return copyKeys(ctx, w, ix, v) }); err == nil && ix.Snapshot != nil {
-		// Its blocks may have been checked long ago, and what rotted since must not get a new checksum.
-		err = ix.Snapshot.Verify()
+	if !oldest && slices.ContainsFunc(inputs, func(r *Run) bool { return r.hasLostKeys(meta) }) {
+		h.KeyRemovals = -1 // Their tombstones stay.
 	}
-	if err == nil {
-		err = w.Finish()
-	}
-	if err != nil {
-		return nil, errors.Join(err, w.Close())
-	}
-	s, err := Open(fsys, Path(v.Dir, sequence))
-	if err == nil {
-		s.Sequence = sequence
-	}
-	return s, err
-}
-
-func copyKeys(ctx context.Context, w *Writer, ix *Index, v partition.Extent) (err error) {
-	// Unless the log was cleaned or trimmed since, the old snapshot's versions stand as they are.
-	old, relocator := ix.Snapshot, partition.NewRelocator(v)
-	unchanged := old != nil && old.Generation == v.Meta.Generation && old.Start == v.Start()
-	var versions []Version
-	it := ix.iterateOnce()
-	for err == nil && it.Next() {
-		var encoded []byte
-		versions = it.appendNewVersions(versions[:0])
-		if it.inSnapshot {
-			encoded = old.read(it.entry.versions, it.entry.end())
-			if encoded == nil {
-				return ErrDamaged
-			}
-		}
-		versions = sinceErasure(versions)
-		if len(versions) > 0 && versions[0].Kind == Erasure {
-			encoded = nil
-		}
-		if !unchanged && encoded != nil {
-			versions, encoded = prependDecoded(versions, encoded, old.Generation), nil
-		}
-		versions, err = renew(versions, relocator)
-		if err == nil && len(encoded)+len(versions) > 0 {
-			err = w.add(it.Key, encoded, versions)
-		}
-		if err == nil {
-			err = ctx.Err()
-		}
-	}
-	return errors.Join(err, it.Err())
-}
-
-func prependDecoded(versions []Version, encoded []byte, generation int64) []Version {
-	n, later := len(encoded)/versionSize, len(versions)
-	versions = slices.Grow(versions, n)[:n+later]
-	copy(versions[n:], versions[:later])
-	for i := range n {
-		versions[i] = decodeVersion(encoded[i*versionSize:], generation)
-	}
-	return versions
-}
-
-// renew returns the versions that the log still has, with hints that fit it.
-func renew(versions []Version, relocator *partition.Relocator) ([]Version, error) {
-	kept := versions[:0]
-	for _, v := range versions {
-		hint, ok, err := relocator.Renew(v.Offset, v.Hint, v.Generation)
+	if first.old != nil {
+		erasures, err := first.deriveErasures(ctx, out)
 		if err != nil {
 			return nil, err
 		}
-		v.Hint = hint
-		if ok {
-			kept = append(kept, v)
+		defer erasures.Release()
+		inputs = append([]*Run{erasures}, inputs...)
+	}
+	return out.write(h, func(w *runWriter) error {
+		m := merger{out: w, log: log, oldest: oldest}
+		err := m.merge(ctx, inputs)
+		if oldest {
+			w.Live, w.LiveStart = m.live, meta.Start
+		}
+		return err
+	})
+}
+
+// merger decides which versions a merge keeps.
+//
+// It drops a record that the log has lost, unless that is its key's last in these runs. That one says whether
+// the key has a value as of their end, so it must hide what older runs have, and it is part of their count. A
+// last tombstone goes once nothing is left for it to hide.
+type merger struct {
+	out    *runWriter
+	log    partition.Extent
+	oldest bool
+	live   int64
+
+	key     []byte
+	held    Version // This is the key's last so far.
+	keptAny bool
+}
+
+func (m *merger) merge(ctx context.Context, inputs []*Run) error {
+	type input struct {
+		cursor
+		rank int
+	}
+	var open []*input
+	// sink keeps them by key, and for one key oldest first.
+	sink := func() {
+		for i := 0; i+1 < len(open); i++ {
+			if order := bytes.Compare(open[i].key(), open[i+1].key()); order < 0 || order == 0 && open[i].rank < open[i+1].rank {
+				return
+			}
+			open[i], open[i+1] = open[i+1], open[i]
 		}
 	}
-	return kept, nil
+	for rank, r := range inputs {
+		in := &input{rank: rank}
+		in.reset(r)
+		if in.seek("", 0) {
+			open = slices.Insert(open, 0, in)
+			sink()
+		} else if in.err != nil {
+			return in.err
+		}
+	}
+	for len(open) > 0 {
+		in := open[0]
+		e := &in.entries[in.i]
+		m.take(in.key(), Version{Offset: e.offset, Kind: e.kind})
+		switch {
+		case in.i == 0 && cmp.Or(ctx.Err(), m.out.err) != nil:
+			return ctx.Err()
+		case in.move(false):
+			sink()
+		case in.err != nil:
+			return in.err
+		default:
+			open = open[1:]
+		}
+	}
+	m.flush(true)
+	return nil
+}
+
+func (m *merger) take(key []byte, v Version) {
+	another := !bytes.Equal(key, m.key)
+	m.flush(another)
+	if another {
+		m.key, m.keptAny = append(m.key[:0], key...), false
+	}
+	m.held = v
+}
+
+// flush writes or drops the version that is held, now that it is known whether it is its key's last.
+func (m *merger) flush(last bool) {
+	v := &m.held
+	if v.Kind == 0 || v.Offset < m.log.Start() || !m.keeps(v, last) {
+		return
+	}
+	m.out.add(m.key, v.Offset, v.Kind)
+	m.keptAny = true
+	if last && v.Kind.HasValue() && !batch.Reserved(m.key) {
+		m.live++
+	}
+}
+
+func (m *merger) keeps(v *Version, last bool) bool {
+	needed := m.keptAny || !m.oldest
+	if v.Kind.HasValue() {
+		needed = !isDerived(m.key)
+	}
+	return last && needed || m.log.MayHave(v.Offset, 0)
 }

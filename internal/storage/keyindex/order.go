@@ -5,44 +5,48 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"slices"
+	"sort"
 	"sync"
-
-	"github.com/tidwall/btree"
 )
 
 // order is a memtable's keys, sorted. Scans bring it up to date, so writers never pay for it.
+//
+// It is a few parts, each of keys that came together and each far smaller than the one before. So a scan
+// between writes sorts little, and has few parts to merge.
 type order struct {
-	mu     sync.Mutex
-	tree   *btree.BTreeG[orderedKey]
-	frozen *btree.BTreeG[orderedKey] // a copy of tree that iterators share
+	mu    sync.Mutex
+	parts [][]uint32 // They hold ids, and never change.
+	len   uint32
 }
 
-type orderedKey struct {
-	key string // in the arena, which never changes
-	id  uint32
-}
-
-// ordered returns a tree that has at least the keys added before the call, and never changes.
-func (d *Memtable) ordered() *btree.BTreeG[orderedKey] {
+// ordered returns parts that have at least the keys added before the call.
+func (d *Memtable) ordered() [][]uint32 {
+	const ratio = 8
 	o := &d.order
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	n := d.keys.len.Load()
-	switch {
-	case o.tree == nil || int(n) > 2*o.tree.Len():
-		o.tree = btree.NewBTreeGOptions(func(a, b orderedKey) bool { return a.key < b.key }, btree.Options{NoLocks: true})
-		for _, k := range d.sorted(n) {
-			o.tree.Load(orderedKey{view(d.key(k.id)), k.id})
+	if n := d.keys.len.Load(); n > o.len {
+		kept, from := o.parts, o.len
+		for len(kept) > 0 && len(kept[len(kept)-1]) < ratio*int(n-from) {
+			kept, from = kept[:len(kept)-1], from-uint32(len(kept[len(kept)-1]))
 		}
-	case int(n) == o.tree.Len():
-		return o.frozen
-	default:
-		for id := uint32(o.tree.Len()) + 1; id <= n; id++ {
-			o.tree.Set(orderedKey{view(d.key(id)), id})
-		}
+		o.parts, o.len = append(slices.Clip(kept), d.sorted(from, n)), n
 	}
-	o.frozen = o.tree.Copy()
-	return o.frozen
+	return o.parts
+}
+
+// within returns the sorted ids less those that lie before a range, in its direction.
+func (d *Memtable) within(ids []uint32, bounds Range) []uint32 {
+	find := func(key string) int {
+		return sort.Search(len(ids), func(i int) bool { return string(d.key(ids[i])) >= key })
+	}
+	switch {
+	case !bounds.Reverse:
+		return ids[find(bounds.From):]
+	case bounds.To == "":
+		return ids
+	}
+	return ids[:find(bounds.To)]
 }
 
 type sortKey struct {
@@ -50,14 +54,17 @@ type sortKey struct {
 	id   uint32
 }
 
-// sorted returns the first n keys in byte order.
-func (d *Memtable) sorted(n uint32) []sortKey {
-	keys := make([]sortKey, n)
+// sorted returns the ids in (from, to], in the byte order of their keys.
+func (d *Memtable) sorted(from, to uint32) []uint32 {
+	keys, ids := make([]sortKey, to-from), make([]uint32, to-from)
 	for i := range keys {
-		keys[i].id = uint32(i) + 1
+		keys[i].id = from + uint32(i) + 1
 	}
-	d.sortFrom(keys, make([]sortKey, n), 0)
-	return keys
+	d.sortFrom(keys, make([]sortKey, len(keys)), 0)
+	for i := range keys {
+		ids[i] = keys[i].id
+	}
+	return ids
 }
 
 // sortFrom sorts keys that agree on their first depth bytes, eight bytes at a time.

@@ -28,6 +28,8 @@ type marks struct {
 	// TombstonesHeldEnd then stay until the mark has risen above it, which warns their readers.
 	TombstonesHeldEnd int64 `msgpack:"kept_end"`
 
+	// TombstoneSwaps counts the swaps that removed a tombstone, and with it the last trace of a key.
+	TombstoneSwaps int64 `msgpack:"tombstone_swaps,omitempty"`
 	// Every record that compaction removed was overwritten by one below OverwritesRemovedEnd, whose
 	// time is at most OverwritesRemovedTime. So a view of the past is exact from those on.
 	OverwritesRemovedEnd  int64 `msgpack:"shadow_end"`
@@ -78,6 +80,10 @@ func (c *Cleaning) ErasurePending(erasureEnd int64) bool { return erasureEnd > c
 // ErasureEnd returns one above the log's last erasure, given that of the erasures from its start on.
 func (c *Cleaning) ErasureEnd(retained int64) int64 { return max(retained, c.marks.TrimmedErasureEnd) }
 
+// KeyRemovals is a number that changes whenever the cleaner has taken a key out of the log altogether. A
+// format-1 build counts no swaps, so the floor is part of it.
+func (c *Cleaning) KeyRemovals() int64 { return c.marks.TombstoneSwaps + c.marks.TombstonesRemovedEnd }
+
 // What the cleaner asks.
 
 // IsDirty reports whether compaction has yet to go through some of the offsets below end.
@@ -115,6 +121,9 @@ func (c *Cleaning) NoteCleaned(end int64, erasuresOnly bool) {
 // NoteTombstonesRemoved notes that the cleaner removes tombstones, the last of them just below end.
 func (c *Cleaning) NoteTombstonesRemoved(end int64) {
 	m := &c.marks
+	if end > 0 {
+		m.TombstoneSwaps++
+	}
 	if end <= m.TombstonesRemovedEnd {
 		return
 	}

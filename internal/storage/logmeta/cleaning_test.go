@@ -90,6 +90,7 @@ func TestTrimmedErasureStaysPendingUntilAPassHasBeenThrough(t *testing.T) {
 func TestMarksKeepTheirNamesOnTheDisk(t *testing.T) {
 	stored := map[string]int64{
 		"cleaned_end": 10, "erased_end": 20, "trimmed_erasure_end": 30, "removed_end": 15, "kept_end": 15, "shadow_end": 8, "shadow_time": 99,
+		"tombstone_swaps": 1,
 	}
 	var want, got logmeta.Cleaning
 	want.NoteCleaned(10, false)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -46,8 +47,9 @@ type appender struct {
 	appendedBytes   int64            // This counts from the opening.
 	unsyncedRecords int64
 	buf             []byte
-	ownEpoch        bool // The lineage's last epoch is ours, and no write in it was undone.
-	writerLock      io.Closer
+	ownEpoch        bool      // The lineage's last epoch is ours, and no write in it was undone.
+	writerLock      io.Closer // It is nil while the lease is not taken.
+	lockLease       *budget.Lease
 }
 
 func (a *appender) append(entries []Entry) (int, error) {
@@ -115,7 +117,10 @@ func (a *appender) prepareLocked() error {
 	if err := a.err(); err != nil {
 		return err
 	}
-	if err := a.finishRecoveryLocked(); err != nil || a.ownEpoch || a.Replica {
+	if err := a.finishRecoveryLocked(); err != nil {
+		return err
+	}
+	if err := a.lockAsWriterLocked(); err != nil || a.ownEpoch || a.Replica {
 		return err
 	}
 	// An epoch must not start beyond what a power cut would leave.
@@ -163,13 +168,24 @@ func (a *appender) writeLocked(entries []Entry, next *tail) error {
 		return err
 	}
 	s, data := &a.segments.current().Settings, a.joinLocked(entries)
+	unsynced := a.unsyncedRecords + next.Records - a.tail.Records
+	syncs := !a.Replica && (s.SyncsEveryWrite() || s.FlushRecords > 0 && unsynced >= s.FlushRecords)
+	if syncs {
+		if err := a.recovery.hold(); err != nil {
+			return err
+		}
+		defer a.recovery.unhold()
+	}
+	_, err := a.tail.file.WriteAt(data, a.tail.Size)
+	if err != nil && errors.Is(err, budget.ErrUnavailable) {
+		return err
+	}
 	a.allocated = max(a.allocated, next.Size)
-	if _, err := a.tail.file.WriteAt(data, a.tail.Size); err != nil {
+	if err != nil {
 		return a.undoFailedWriteLocked(err)
 	}
-	a.appendedBytes += int64(len(data))
-	a.unsyncedRecords += next.Records - a.tail.Records
-	if !a.Replica && (s.SyncsEveryWrite() || s.FlushRecords > 0 && a.unsyncedRecords >= s.FlushRecords) {
+	a.appendedBytes, a.unsyncedRecords = a.appendedBytes+int64(len(data)), unsynced
+	if syncs {
 		a.zeroAheadLocked(len(data), next.Size, s.SegmentBytes)
 		if err := a.predecode(entries, next); err != nil {
 			return err
@@ -235,13 +251,12 @@ func (a *appender) undoFailedWriteLocked(cause error) error {
 	}
 	a.allocated = a.tail.Size
 	if err := a.syncLocked(&a.tail); err != nil {
-		return errors.Join(err, cause)
+		return errors.Join(a.stop(err), cause)
 	}
-	if !a.segments.current().Settings.SyncsEveryWrite() {
-		// A follower may have read some of it, and must not take other records for those.
-		a.ownEpoch = false
-		_ = a.recovery.update(func(p *logmeta.RecoveryPoint) { p.WriterSession = a.Env.NewID() }) // A failure stops the log.
-	}
+	// A follower may have read some of it, and must not take other records for those. Where each write is
+	// synced it has shown none, but may yet, if the lock is given up before it tests that.
+	a.ownEpoch = a.ownEpoch && a.segments.current().Settings.SyncsEveryWrite()
+	_ = a.recovery.update(func(p *logmeta.RecoveryPoint) { p.WriterSession = a.Env.NewID() }) // A failure stops the log.
 	return cause
 }
 
@@ -259,9 +274,7 @@ func (a *appender) close() error {
 		err = a.finishActiveLocked()
 	}
 	a.syncer.close(a.segments.close)
-	if a.writerLock != nil {
-		_ = a.writerLock.Close() // The file holds nothing.
-	}
+	a.unlockAsWriterLocked()
 	return err
 }
 

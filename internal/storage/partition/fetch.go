@@ -4,59 +4,66 @@ import (
 	"encoding/binary"
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
+	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
-// Hint says where in its segment a record lay, until a swap moves it. Its own checksum lets one
-// record be trusted without reading the rest of its batch.
-type Hint struct {
-	Batch  uint32 // position in the segment
-	Record uint32 // position in the batch's payload, after decompression
-	Check  uint32
+// Hint returns where the current record lies.
+func (r *Reader) Hint() locator.Hint {
+	return locator.Hint{Batch: uint32(r.Position), Record: uint32(r.At), Check: locator.Check(r.Raw, r.Time)}
 }
 
-// Hint returns the current record's hint.
-func (r *Reader) Hint() Hint {
-	return Hint{uint32(r.Position), uint32(r.At), check(r.Raw, r.Time)}
-}
-
-// check covers the time too, as it comes from the batch's header.
-func check(raw []byte, ms int64) uint32 { return batch.CRC(0, raw) ^ uint32(ms) ^ uint32(ms>>32) }
+// NoHint is the generation of a hint that fits no segment.
+const NoHint = -1
 
 // Fetch decodes into r the record at offset, and reports whether the log still has it. The hint
 // was taken when the log's generation was as given. r may point into mapped memory, so call Fetch,
 // and use r, under vfs.Guard.
-func (e Extent) Fetch(offset int64, hint Hint, generation int64, cache *Cache, r *batch.Record) (bool, error) {
+func (e Extent) Fetch(offset int64, hint locator.Hint, generation int64, cache *Cache, r *batch.Record) (bool, error) {
 	seg := e.Segments[e.Find(offset)]
-	if seg.Generation <= generation && fetchHinted(seg, offset, hint, cache, r) {
+	hinted := seg.Generation <= generation
+	if hinted && fetchHinted(seg, offset, hint, cache, r) {
 		return true, nil
 	}
-	// Whatever made the hint fail, the checks of the long way will name it.
+	if l := e.locatorOf(seg, offset); l != nil {
+		_ = vfs.Guard(func() error { hint, hinted = l.Find(offset); return nil }) // MayHave meets a fault again.
+		if hinted && fetchHinted(seg, offset, hint, cache, r) {
+			return true, nil
+		}
+		if !e.MayHave(offset, NoHint) {
+			return false, nil
+		}
+	}
+	check, found, err := fetchFromBatch(seg, offset, r)
+	if err == nil && hinted && check != hint.Check {
+		// An intact record that is not the one indexed may be of a file that was overwritten in use.
+		_, err = seg.Retrace()
+	}
+	return found && err == nil, err
+}
+
+// fetchFromBatch is the long way, whose checks name whatever has made a hint fail. It returns the record's checksum.
+func fetchFromBatch(seg *segment.Segment, offset int64, r *batch.Record) (check uint32, found bool, _ error) {
 	b, position, err := seg.Locate(offset)
 	if err != nil || len(b) == 0 {
-		return false, err
+		return 0, false, err
 	}
 	var records batch.Records
 	for records.Reset(b); records.Next(); {
 		if records.Offset >= offset {
 			*r = records.Record
-			if seg.Generation <= generation && check(records.Raw, r.Time) != hint.Check {
-				// An intact record that is not the one indexed may be of a file that was overwritten in use.
-				if _, err := seg.Retrace(); err != nil {
-					return false, err
-				}
-			}
-			return r.Offset == offset, nil
+			return locator.Check(records.Raw, r.Time), r.Offset == offset, nil
 		}
 	}
 	if err := records.Err(); err != nil {
-		return false, seg.Damage(position, offset, err)
+		return 0, false, seg.Damage(position, offset, err)
 	}
-	return false, nil
+	return 0, false, nil
 }
 
-func fetchHinted(seg *segment.Segment, offset int64, hint Hint, cache *Cache, r *batch.Record) bool {
+func fetchHinted(seg *segment.Segment, offset int64, hint locator.Hint, cache *Cache, r *batch.Record) bool {
 	header, err := seg.Slice(int64(hint.Batch), batch.HeaderSize)
 	if err != nil {
 		return false
@@ -69,7 +76,7 @@ func fetchHinted(seg *segment.Segment, offset int64, hint Hint, cache *Cache, r 
 		data = payload[hint.Record:]
 	}
 	n, err := b.Decode(data, r)
-	return err == nil && r.Offset == offset && check(data[:n], r.Time) == hint.Check
+	return err == nil && r.Offset == offset && locator.Check(data[:n], r.Time) == hint.Check
 }
 
 // plainRecord returns bytes that start with the record at position, or nil.
@@ -88,16 +95,17 @@ func plainRecord(seg *segment.Segment, position int64) []byte {
 	return data
 }
 
-// Position is where in its segment the record starts, unless its batch is compressed.
-func (h Hint) Position() uint32 { return h.Batch + batch.HeaderSize + h.Record }
-
 // Prefetch starts loading the first bytes of a record that will soon be fetched, and its batch's
-// header. A wrong offset or position only wastes the effort.
-func (s *SegmentSet) Prefetch(offset int64, header, position uint32) {
-	const line = 64
+// header. A wrong hint only wastes the effort.
+func (s *SegmentSet) Prefetch(offset int64, hint locator.Hint) {
 	memory := s.Segments[s.Find(offset)].Memory()
-	prefetch.Bytes(memory, int64(position))
-	prefetch.Bytes(memory, int64(position)+line)
-	prefetch.Bytes(memory, int64(position)+2*line)
-	prefetch.Bytes(memory, int64(header))
+	prefetchLines(memory, int64(hint.Position()))
+	prefetch.Bytes(memory, int64(hint.Batch))
+}
+
+func prefetchLines(memory []byte, position int64) {
+	const line = 64
+	prefetch.Bytes(memory, position)
+	prefetch.Bytes(memory, position+line)
+	prefetch.Bytes(memory, position+2*line)
 }

@@ -58,7 +58,7 @@ func (f *Follower) Refresh() (bool, error) {
 	}
 	set, end := f.set, f.in.end
 	err := f.advance()
-	if errors.Is(err, errRaced) {
+	if errors.Is(err, errRaced) || errors.Is(err, vfs.ErrGone) {
 		err = f.reload()
 	}
 	return f.set != set || f.in.end != end, err

@@ -17,7 +17,7 @@ import (
 
 // The names of a log's own files, beside those of packages segment and logmeta.
 const (
-	WriterFile = "foldlog.writer" // It is locked while the log is open for writing.
+	WriterFile = "foldlog.writer" // It is locked while the log is being written.
 	TornPrefix = "foldlog.torn."  // The offset and the time at which a tail was set aside follow.
 )
 
@@ -196,3 +196,9 @@ func notify(hook func()) {
 		hook()
 	}
 }
+
+// Hold keeps a lack of descriptors from failing a Sync until Unhold, which must follow unless it fails.
+func (l *Log) Hold() error { return l.recovery.hold() }
+
+// Unhold undoes Hold.
+func (l *Log) Unhold() { l.recovery.unhold() }

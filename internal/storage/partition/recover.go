@@ -1,13 +1,12 @@
 package partition
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
-	"time"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
@@ -77,6 +76,7 @@ func newLog(in *inspection, opts Options) *Log {
 		shared: l.shared, syncer: l.syncer, segments: l.segments, recovery: l.recovery,
 		tail: found, active: set.Active(), allocated: in.fileSize,
 	}
+	l.appender.lockLease = budget.NewLease(in.fs, l.appender.giveUpWriterLock)
 	l.appender.end.Store(in.end)
 	l.appender.recoveryPending.Store(true)
 	return l
@@ -184,17 +184,4 @@ func (a *appender) setTailAsideLocked() error {
 	}
 	a.Logger.Warn("set aside a write that a crash tore", "offset", a.tail.logEnd, "bytes", end-a.tail.Size, "file", path)
 	return a.fs.SyncDir(a.dir)
-}
-
-// lockAsWriterLocked waits out the followers that are testing the lock, each for an instant.
-func (a *appender) lockAsWriterLocked() (err error) {
-	const tries, pause = 2000, time.Millisecond
-	for range tries {
-		a.writerLock, err = a.fs.Lock(filepath.Join(a.dir, WriterFile))
-		if !errors.Is(err, errs.ErrLocked) {
-			break
-		}
-		_ = a.Env.Clock.Sleep(context.Background(), pause) // That context never ends.
-	}
-	return err
 }

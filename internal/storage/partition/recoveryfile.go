@@ -1,9 +1,11 @@
 package partition
 
 import (
+	"errors"
 	"path/filepath"
 	"sync"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 )
@@ -15,6 +17,8 @@ type recoveryFile struct {
 	mu    sync.Mutex
 	point logmeta.RecoveryPoint
 	file  vfs.File // It is nil until open succeeds, which on a full disk may be after the log has opened.
+	held  vfs.File
+	holds int
 }
 
 // open opens the file, after replacing one that is missing, damaged or another copy's, and writes
@@ -33,7 +37,36 @@ func (r *recoveryFile) open() error {
 		r.file = file
 		r.watch(&r.watcher.recovery, filepath.Join(r.dir, logmeta.RecoveryFile))
 	}
-	return r.stop(r.point.WriteNext(r.file))
+	err := r.point.WriteNext(r.file)
+	if errors.Is(err, budget.ErrUnavailable) {
+		return err
+	}
+	return r.stop(err)
+}
+
+// hold comes before a change that the point will have to follow, so that a lack of descriptors cannot come
+// between them. Unless it fails, unhold must follow.
+func (r *recoveryFile) hold() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.holds == 0 {
+		if err := budget.Hold(r.file); err != nil {
+			r.refuseIfGone(err)
+			return err
+		}
+		r.held = r.file
+	}
+	r.holds++
+	return nil
+}
+
+func (r *recoveryFile) unhold() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.holds--
+	if r.holds == 0 {
+		budget.Unhold(r.held)
+	}
 }
 
 func (r *recoveryFile) replaceIfBadLocked() error {

@@ -32,6 +32,10 @@ func (a *appender) beginReset() error {
 	if err := a.segments.update(func(m *logmeta.Meta) { m.Replica.Fill = logmeta.Resetting }); err != nil {
 		return err
 	}
+	if err := a.recovery.hold(); err != nil {
+		return err
+	}
+	defer a.recovery.unhold()
 	// The empty log gets a name that no segment has had, which leaves all the others free.
 	base, copyID := a.tail.logEnd+1, a.Env.NewID()
 	if err := a.rollLocked(base); err != nil {

@@ -66,6 +66,10 @@ func (l *segmentList) updateLocked(edit func(*logmeta.Meta), added ...*segment.S
 	if err := l.checkFilesLocked(); err != nil {
 		return err
 	}
+	if err := l.recovery.hold(); err != nil {
+		return err
+	}
+	defer l.recovery.unhold()
 	old := l.current()
 	meta := old.Meta.Clone()
 	edit(meta)

@@ -62,13 +62,17 @@ func (l *segmentList) beginSweepLocked(meta *logmeta.Meta) (s sweep) {
 	if len(l.retired) > 0 {
 		l.heldSince.Store(l.retired[0].since)
 	}
+	stillRead := make(map[int64]bool, len(l.retired))
+	for _, seg := range l.retired {
+		stillRead[seg.Base] = true
+	}
 	var files []string
 	files, s.err = l.fs.List(l.dir)
 	for _, file := range files {
 		path := filepath.Join(l.dir, file)
 		name, ok := segment.ParseName(file)
 		generation, listed := meta.GenerationAt(name.Base)
-		read := slices.ContainsFunc(l.retired, func(seg retiredSegment) bool { return seg.Base == name.Base })
+		read := stillRead[name.Base]
 		switch {
 		case !ok, listed && name.Staged == 0, name.Staged > meta.Generation && l.rewriting:
 			// It is no segment's file, or it is in use.

@@ -109,6 +109,11 @@ func (s *syncer) syncBeside(t tail) error {
 }
 
 func (s *syncer) syncLocked(t *tail) error {
+	if err := s.recovery.hold(); err != nil {
+		s.markPending(&s.unsynced)
+		return err
+	}
+	defer s.recovery.unhold()
 	began := s.Env.Clock.Now()
 	if err := t.file.Sync(); err != nil {
 		return s.stop(err)
@@ -128,6 +133,11 @@ func (s *syncer) checkpoint(final bool) error {
 	if err := s.checkFiles(); err != nil || !final && s.indexed == s.synced.Summary {
 		return err
 	}
+	if err := s.recovery.hold(); err != nil {
+		s.markPending(&s.uncheckpointed)
+		return err
+	}
+	defer s.recovery.unhold()
 	saved := s.saveIndexesLocked(final)
 	if saved {
 		err := s.recovery.update(func(p *logmeta.RecoveryPoint) {

@@ -93,6 +93,10 @@ func (s *Segment) mapIndex(ext string) []byte {
 		return nil
 	}
 	m, err := f.Map(size)
+	if errors.Is(err, errors.ErrUnsupported) {
+		data, _ := s.readIndex(ext, s.Size()) // The caller checks it. No index is larger than its segment.
+		return data
+	}
 	if err != nil {
 		return nil
 	}

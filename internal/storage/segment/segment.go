@@ -13,6 +13,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/refs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 )
 
 // Remedy ends the message of every error about damaged data.
@@ -23,14 +24,16 @@ const Remedy = "ask 'foldlog repair --dry-run' what it would save, or go back to
 type Segment struct {
 	Base       int64
 	Generation int64
+	// Locator says where each record lies, as far as that has been worked out.
+	Locator locator.Slot
 
 	fs      vfs.FS
 	dir     string
 	refs    refs.Count
 	mapping vfs.Mapping
 	mapped  []byte
-	origin  fs.FileInfo // names the mapped file, if that is the operating system's
-	file    vfs.File    // serves what mapped does not reach; nil once it reaches everything
+	origin  vfs.FileID // names the mapped file, if the system can
+	file    vfs.File   // serves what mapped does not reach; nil once it reaches everything
 
 	size atomic.Int64 // of the whole batches that may be read; it only grows
 	gaps atomic.Bool
@@ -94,7 +97,8 @@ func (s *Segment) mapFile(f vfs.File, length int64) error {
 	}
 	m, err := f.Map(length)
 	if err == nil {
-		s.mapping, s.mapped, s.origin = m, m.Bytes(), identify(f)
+		info, _ := f.Info() // Without it, only sendfile is lost.
+		s.mapping, s.mapped, s.origin = m, m.Bytes(), info.ID
 	} else if errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}
@@ -215,6 +219,7 @@ func (s *Segment) Release() bool {
 	if !s.refs.Release() {
 		return false
 	}
+	s.Locator.Close()
 	// Nothing depends on these closes: what was written has been synced, or was never acknowledged.
 	for _, m := range append(s.indexes, s.mapping) {
 		if m != nil {
@@ -226,3 +231,6 @@ func (s *Segment) Release() bool {
 	}
 	return true
 }
+
+// FS is the file system that the segment lies in.
+func (s *Segment) FS() vfs.FS { return s.fs }

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -125,7 +124,7 @@ func classify(fsys vfs.FS, dir string) (Kind, error) {
 // IsLogFile reports whether a file's name is one that only foldlog gives, in a log's directory.
 func IsLogFile(name string) bool {
 	return name == logmeta.File || name == logmeta.RecoveryFile || name == partition.WriterFile ||
-		strings.HasPrefix(name, keyindex.FilePrefix)
+		keyindex.IsIndexFile(name)
 }
 
 func isSegmentFile(name string) bool {

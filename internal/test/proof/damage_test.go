@@ -1,7 +1,6 @@
 package proof
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,7 +10,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,6 +18,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	engine "github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
@@ -185,9 +184,7 @@ func (sp *specimen) harmWhileOpen(t *testing.T, env vfs.Env, dir string, h harm,
 		require.NoError(t, wrong)
 	}
 	require.NoError(t, h.apply(env.FS, dir, sp.files[h.path]))
-	// A snapshot's block is trusted from its first use until the store's next check or merge.
-	checkedOnce := strings.Contains(h.path, "foldlog.keys.") && h.cut != 0
-	if _, wrong := sp.judge(s, holdsData(h.path) || checkedOnce); wrong != nil && !checkedOnce {
+	if _, wrong := sp.judge(s, holdsData(h.path)); wrong != nil {
 		return wrong
 	}
 	// A writer that has lost one of its files refuses to go on.
@@ -228,31 +225,25 @@ func TestBaseOffsetThatRotsAfterItWasCheckedIsNoticed(t *testing.T) {
 	require.Positive(t, harms)
 }
 
-func TestSnapshotThatRotsAfterItWasCheckedIsNotCarriedIntoTheNext(t *testing.T) {
-	sp := newSpecimen(t)
-	require.NoError(t, sp.harmWhileOpen(t, sp.simulate(t).Start().Env(), simulatedDir, sp.rotOfAKey(t), true))
-}
+func TestRotInTheKeyIndexOfAnOpenStoreChangesNoAnswer(t *testing.T) {
+	sp, random := newSpecimen(t), rand.New(rand.NewPCG(testutil.Seed(t), 0))
+	harms := 0
+	for _, path := range slices.Sorted(maps.Keys(sp.files)) {
+		// The headers are read once, at the opening.
+		for at := 256; keyindex.IsIndexFile(filepath.Base(path)) && at < len(sp.files[path]); at += 1 + random.IntN(16) {
+			h := harm{path, 8*at + random.IntN(8), -1}
+			require.NoError(t, sp.harmWhileOpen(t, sp.simulate(t).Start().Env(), simulatedDir, h, true), "with %s", h)
 
-func TestSnapshotThatRotsAfterItWasCheckedIsRebuiltAfterTheNextCheck(t *testing.T) {
-	sp := newSpecimen(t)
-	for _, readOnly := range []bool{false, true} {
-		process, h := sp.simulate(t).Start(), sp.rotOfAKey(t)
-		s := openSimulated(t, process, readOnly)
-		_, wrong := sp.judge(s, false)
-		require.NoError(t, wrong)
-		require.NoError(t, h.apply(process, simulatedDir, sp.files[h.path]))
-		(*manager.Manager)(s).Check()
-		_, wrong = sp.judge(s, false)
-		require.NoError(t, wrong)
+			process := sp.simulate(t).Start()
+			follower := openSimulated(t, process, true)
+			_, before := sp.judge(follower, false)
+			require.NoError(t, errors.Join(before, h.apply(process, simulatedDir, sp.files[path])))
+			_, after := sp.judge(follower, false)
+			require.NoError(t, after, "in a follower, with %s", h)
+			harms++
+		}
 	}
-}
-
-// rotOfAKey changes, in a snapshot, a key that has no later record.
-func (sp *specimen) rotOfAKey(t *testing.T) harm {
-	const path = "state-0/foldlog.keys.1"
-	key := bytes.LastIndex(sp.files[path], []byte("k8"))
-	require.Positive(t, key)
-	return harm{path, 8*key + 8, -1}
+	require.Positive(t, harms)
 }
 
 // unsynced is the real file system without its syncs, which no damage test depends on.

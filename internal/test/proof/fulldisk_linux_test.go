@@ -102,7 +102,13 @@ func TestFullDiskFailsWritesCleanlyAndTheyResume(t *testing.T) {
 				require.NoError(t, l.write(t.Context(), table, n+1))
 				require.NoError(t, l.checkTable(table, n+1))
 			}
-			require.Positive(t, failedCompactions)
+			t.Logf("%d of those compactions found no room", failedCompactions)
+			// With nothing to free and no reserve, one is sure to.
+			require.NoError(t, errors.Join(table.Compact(t.Context()), l.write(t.Context(), table, l.steps+1)))
+			require.NoError(t, os.Truncate(filepath.Join(dir, "foldlog.reserve"), 0))
+			disk.leave(0)
+			requireCleanlyFull(t, table.Compact(t.Context()))
+			disk.leave(256 << 10)
 			require.NoError(t, table.Compact(t.Context()))
 			require.NoError(t, l.checkTable(table, 0))
 			require.NoError(t, s.Close())

@@ -9,15 +9,18 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
-// cacheKind names the files that could be mistaken for one another: a table's snapshots, or its
+// cacheKind names the files that could be mistaken for one another: a table's runs, its locators, or its
 // indexes of one sort. It is empty for a file that is no cache.
 func cacheKind(name string) string {
 	dir, base := path.Split(name)
-	if strings.HasPrefix(base, keyindex.FilePrefix) {
-		return dir + keyindex.FilePrefix
+	for _, prefix := range []string{keyindex.RunPrefix, locator.FilePrefix} {
+		if strings.HasPrefix(base, prefix) {
+			return dir + prefix
+		}
 	}
 	if ext := path.Ext(base); ext == segment.IndexExt || ext == segment.TimeIndexExt {
 		return dir + ext

@@ -28,7 +28,7 @@ func (r *run) startFollower() error {
 		}
 		return simfs.Proceed
 	})
-	s, err := openOn(f.process.Env(), store.Options{ReadOnly: true, ExtraDirs: r.plan.extraDirs})
+	s, err := openOn(f.process.Env(), store.Options{ReadOnly: true, ExtraDirs: r.plan.extraDirs, IndexMemory: r.plan.indexMemory, Mappings: r.plan.mappings})
 	if err != nil {
 		return violation("a read-only store does not open: %v", err)
 	}
@@ -91,7 +91,7 @@ func (r *run) viewAmidWork(t *tableModel) (view *store.View, failed bool, err er
 	f.between = func(op simfs.Op) simfs.Fault {
 		r.note("    follower: %v", op)
 		for ; stepsLeft > 0 && r.broken == nil && r.oneIn(6); stepsLeft-- {
-			work := pick(r.rng, writeBatch, writeBatch, putLarge, roll, clean, compact, compact, snapshot, retain)
+			work := pick(r.rng, writeBatch, writeBatch, putLarge, roll, clean, compact, compact, snapshot, index, merge, retain)
 			if !isFolded(t.name) && r.oneIn(8) {
 				work = trimSomewhere
 			}

@@ -120,7 +120,7 @@ func (r *run) suffer(op simfs.Op) {
 func isBackgroundOutput(op simfs.Op) bool {
 	name := filepath.Base(op.Path)
 	cleaned := strings.Contains(name, ".log.") && strings.HasSuffix(name, ".swap")
-	return (cleaned || strings.HasPrefix(name, keyindex.FilePrefix)) &&
+	return (cleaned || strings.HasPrefix(name, keyindex.RunPrefix)) &&
 		(op.Kind == simfs.OpCreate || op.Kind == simfs.OpWrite || op.Kind == simfs.OpSync)
 }
 

@@ -79,7 +79,10 @@ func openStore(r *run) error {
 	if r.plan.sabotage != nil {
 		env.FS = r.plan.sabotage(env.FS)
 	}
-	s, err := openOn(env, store.Options{ExtraDirs: r.plan.extraDirs, CleanerMemory: r.plan.cleanerMemory})
+	s, err := openOn(env, store.Options{
+		ExtraDirs: r.plan.extraDirs, CleanerMemory: r.plan.cleanerMemory, IndexMemory: r.plan.indexMemory,
+		OpenFiles: r.plan.openFiles, Mappings: r.plan.mappings,
+	})
 	if err != nil {
 		return errors.Join(err, checkNothingHeld(r.process))
 	}

@@ -129,8 +129,24 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"case tombstone && expired && r.meta.Cleaning.CanDropTombstone(it.Offset, b.NextOffset(), it.Erases()):", "case tombstone:",
 	},
 	{
-		"a stale snapshot is trusted", "internal/storage/keyindex/snapshot.go",
-		" && !m.Cleaning.MayMissDelete(h.End)", "",
+		"stale runs are trusted", "internal/storage/keyindex/files.go",
+		"if log.Meta.Cleaning.MayMissDelete(end) {", "if false {",
+	},
+	{
+		"a saved run has only the last version of each key", "internal/storage/keyindex/save.go",
+		"range slices.Backward(entries) {", "range slices.Backward(entries[:min(len(entries), 1)]) {",
+	},
+	{
+		"a run is saved of records that are not synced", "internal/engine/state/indexer.go",
+		"if err := x.MakeDurable(); err != nil {", "if err := error(nil); err != nil {",
+	},
+	{
+		"a merge drops a tombstone that hides an older run's value", "internal/storage/keyindex/merge.go",
+		"needed := m.keptAny || !m.oldest", "needed := m.keptAny",
+	},
+	{
+		"a merge takes a key's versions newest first", "internal/storage/keyindex/merge.go",
+		"open[i].rank < open[i+1].rank", "open[i].rank > open[i+1].rank",
 	},
 	{
 		"a subscriber is not told of an expired tombstone", "internal/engine/changes/gaps.go",

@@ -26,10 +26,12 @@ type tableStep func(r *run, table *store.Table, t *tableModel) error
 
 // A plan says what a run does and what goes wrong in it.
 type plan struct {
-	seed          uint64
-	windows       bool
-	extraDirs     []string
-	cleanerMemory int64
+	seed                uint64
+	windows             bool
+	extraDirs           []string
+	cleanerMemory       int64
+	indexMemory         int64
+	openFiles, mappings int
 
 	// sabotage, if set, stands between the store and its files, to plant a bug.
 	sabotage func(vfs.FS) vfs.FS

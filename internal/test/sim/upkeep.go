@@ -36,6 +36,8 @@ func stepOf(j tables.Job) func(*tables.Table) error {
 var (
 	clean    = job("clean", true, stepOf(tables.JobClean))
 	tidy     = job("tidy", true, stepOf(tables.JobSweep))
+	index    = job("index", true, stepOf(tables.JobIndex))
+	merge    = job("merge", true, stepOf(tables.JobMerge))
 	flush    = job("flush", false, stepOf(tables.JobFlush))
 	snapshot = job("snapshot", true, (*tables.Table).SaveIndex)
 	roll     = job("roll", true, (*tables.Table).Roll)
@@ -146,7 +148,7 @@ func passDeadline(r *run, table *store.Table, t *tableModel) error {
 func (r *run) runCheck(table *store.Table, t *tableModel) error {
 	t.permitRetention(r.disk.Clock().Now())
 	e := engine(table)
-	return errors.Join(e.Step(tables.JobRetain), e.Step(tables.JobClean), e.Step(tables.JobIndex), e.Step(tables.JobSweep))
+	return errors.Join(e.Step(tables.JobRetain), e.Step(tables.JobClean), e.Step(tables.JobIndex), e.Step(tables.JobMerge), e.Step(tables.JobSweep))
 }
 
 // trimOldestSegment does what retention does to a busy table.

@@ -24,6 +24,9 @@ func randomPlan(seed uint64) plan {
 		windows:       rng.IntN(5) == 0,
 		extraDirs:     pick(rng, nil, nil, []string{"/disk2/foldlog"}),
 		cleanerMemory: pick[int64](rng, 0, 0, tinyOffsetMap),
+		indexMemory:   pick[int64](rng, 0, 600, 3000), // These hold a few records, and a few dozen.
+		openFiles:     pick(rng, 0, 0, 1, 5),
+		mappings:      pick(rng, 0, 0, 1, 6),
 		hazards: hazards{
 			failOdds:      pick(rng, 0, 0, 0.005, 0.02),
 			failAgainOdds: pick(rng, 0, 0.1, 0.5),
@@ -34,6 +37,10 @@ func randomPlan(seed uint64) plan {
 			forkOdds:      pick(rng, 0, 0.02, 0.1),
 			recoveryForks: pick(rng, 0, 0.1),
 		},
+	}
+	if p.openFiles > 0 {
+		// Any call may then sync another file, under locks that a nested step would wait for.
+		p.peekOdds, p.meddleOdds = 0, 0
 	}
 	var bag []func(name string) step
 	for _, kind := range stepKinds(rng, p.windows) {
@@ -76,6 +83,8 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{6, 0, onAny(clean)},
 		{4, 0, onAny(retain)},
 		{3, 0, onAny(snapshot)},
+		{3, 0, onAny(index)},
+		{2, 0, onAny(merge)},
 		{3, 0, onAny(flush)},
 		{2, 0, onAny(roll)},
 		{2, 0, onAny(tidy)},

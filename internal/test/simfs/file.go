@@ -134,6 +134,14 @@ func (f *file) Size() (size int64, err error) {
 	return size, err
 }
 
+func (f *file) Info() (info vfs.Info, err error) {
+	err = f.process.call(Op{Kind: OpSize, Path: f.path}, func() error {
+		info = vfs.Info{Size: f.node.size(), ID: f.process.disk.idOf(f.node), Changed: f.node.edits}
+		return f.check(false, 0)
+	})
+	return info, err
+}
+
 func (f *file) Truncate(size int64) error {
 	return f.process.call(Op{Kind: OpTruncate, Path: f.path, Length: size}, func() error {
 		if err := f.check(true, size); err != nil {

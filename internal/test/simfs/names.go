@@ -112,6 +112,14 @@ func (p *Process) open(kind Kind, name string) (vfs.File, error) {
 	return f, nil
 }
 
+// Scratch implements vfs.FS. The file lies outside the disk, since no crash leaves anything of it.
+func (p *Process) Scratch(dir string) (vfs.File, error) {
+	if err := p.call(Op{Kind: OpScratch, Path: dir}, func() error { return nil }); err != nil {
+		return nil, err
+	}
+	return new(vfs.MemoryFile), nil
+}
+
 // Rename implements vfs.FS.
 func (p *Process) Rename(from, to string) error {
 	return p.call(Op{Kind: OpRename, Path: from, To: to}, func() error {

@@ -30,6 +30,7 @@ const (
 	OpOpen      Kind = "open"
 	OpEdit      Kind = "edit"
 	OpCreate    Kind = "create"
+	OpScratch   Kind = "scratch"
 	OpRename    Kind = "rename"
 	OpRemove    Kind = "remove"
 	OpMkdir     Kind = "mkdir"

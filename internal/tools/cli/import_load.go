@@ -9,7 +9,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/tools/input"
 	"github.com/foldlog/foldlog/store"
 )
@@ -17,7 +16,6 @@ import (
 const (
 	// importBatchBytes shares a sync among many rows, and is below a Kafka broker's default limit.
 	importBatchBytes = 900 << 10
-	indexLagRows     = 700_000
 )
 
 // A loader writes records in batches. It flushes all partitions together, so that whatever stops
@@ -86,17 +84,6 @@ func (l *loader) flush(ctx context.Context) error {
 		rows += int64(b.Len())
 		b.Reset()
 	}
-	if (l.written+rows)/indexLagRows > l.written/indexLagRows {
-		l.awaitIndex()
-	}
 	l.written, l.pending = l.written+rows, 0
 	return nil
-}
-
-// awaitIndex lets the key index reach the disk, if that is due. Rows can come faster than the
-// background saves their keys, which would otherwise pile up in memory.
-func (l *loader) awaitIndex() {
-	for _, p := range l.topic.parts {
-		_ = (*table.Table)(p.Table).Step(table.JobIndex) // only a cache, and the store logs the failure
-	}
 }

@@ -3,6 +3,7 @@ package repair_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -50,8 +51,10 @@ func TestDamagedCachesChangeNoAnswerAndAreMadeAgain(t *testing.T) {
 	whole := history(t)
 	_, position, err := whole.tryRead(store.Oldest())
 	require.NoError(t, err)
-	snapshots := whole.files("foldlog.keys.")
-	require.Len(t, snapshots, 1)
+	runs, locators := whole.files("foldlog.run."), whole.files("foldlog.locator.")
+	require.NotEmpty(t, runs)
+	require.NotEmpty(t, locators)
+	snapshots := append(runs, locators...)
 	for _, name := range append(whole.files("index"), snapshots...) {
 		for how, damage := range fileDamages {
 			if len(whole.file(name)) == 0 {
@@ -60,8 +63,8 @@ func TestDamagedCachesChangeNoAnswerAndAreMadeAgain(t *testing.T) {
 			f := whole.clone()
 			damage(f, name)
 			f.requireSameAnswers()
-			if name == snapshots[0] && how == "removed" {
-				require.True(t, f.verify().Clean(), "a table need not have a snapshot")
+			if slices.Contains(snapshots, name) && how == "removed" {
+				require.True(t, f.verify().Clean(), "a table need not have a key index")
 				continue
 			}
 			report := f.repair()
@@ -70,7 +73,7 @@ func TestDamagedCachesChangeNoAnswerAndAreMadeAgain(t *testing.T) {
 			f.requireSameAnswers()
 			_, _, err = f.tryRead(position)
 			require.NoError(t, err)
-			if name != snapshots[0] {
+			if !slices.Contains(snapshots, name) {
 				require.Equal(t, whole.file(name), f.file(name))
 			}
 		}

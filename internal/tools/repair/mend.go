@@ -30,7 +30,7 @@ func (t *table) mend(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := keyindex.Prune(t.fs, t.dir, 0); err != nil {
+	if err := keyindex.RemoveAll(t.fs, t.dir); err != nil {
 		return err
 	}
 	// The first opening gives staged files their names, which Windows allows only at its Close.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -14,6 +15,7 @@ import (
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 	"github.com/foldlog/foldlog/internal/storage/storedir"
@@ -27,7 +29,7 @@ type table struct {
 	dir   string
 
 	files    []string
-	snapshot *keyindex.Header
+	runs     []keyindex.Header
 	point    *logmeta.RecoveryPoint
 	meta     *logmeta.Meta // nil if it is lost or outdated
 	start    int64
@@ -38,7 +40,7 @@ type table struct {
 // check reads the files in an order that suits a writer beside it: each is at least as new as those
 // before it, so none can seem to have lost what another promises.
 func (t *table) check(ctx context.Context) error {
-	for _, step := range []func() error{t.list, t.checkSnapshot, t.checkHead} {
+	for _, step := range []func() error{t.list, t.checkKeyIndex, t.checkHead} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -79,23 +81,34 @@ func isLog(file string) bool {
 	return ok && name.Ext == segment.LogExt
 }
 
-// checkSnapshot does not mind a stale snapshot, which a crash can leave and opening ignores.
-func (t *table) checkSnapshot() error {
-	s, err := keyindex.OpenNewest(t.fs, t.dir)
-	if s != nil {
-		header := s.Header
-		t.snapshot, err = &header, s.Verify()
-		s.Release()
+// checkKeyIndex does not mind a stale or unfinished file, which a crash can leave and opening ignores.
+func (t *table) checkKeyIndex() error {
+	for _, name := range t.files {
+		var err error
+		switch path := filepath.Join(t.dir, name); {
+		case keyindex.IsRunFile(name):
+			err = t.checkRun(path)
+		case strings.HasPrefix(name, locator.FilePrefix):
+			err = locator.VerifyFile(t.fs, path)
+		}
+		switch {
+		case errors.Is(err, keyindex.ErrDamaged), errors.Is(err, locator.ErrDamaged), errors.Is(err, vfs.ErrFault):
+			t.report(Cache, name, "the key snapshot is damaged")
+		case err != nil && !errors.Is(err, fs.ErrNotExist): // A writer keeps replacing them.
+			return err
+		}
 	}
-	if errors.Is(err, keyindex.ErrDamaged) {
-		sequence, err := keyindex.Newest(t.fs, t.dir)
-		t.report(Cache, keyindex.Path("", sequence), "the key snapshot is damaged")
+	return nil
+}
+
+func (t *table) checkRun(path string) error {
+	run, err := keyindex.Open(t.fs, path)
+	if err != nil {
 		return err
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // The writer keeps replacing it.
-	}
-	return err
+	defer run.Release()
+	t.runs = append(t.runs, run.Header)
+	return run.Verify()
 }
 
 func (t *table) checkHead() error {
@@ -230,8 +243,10 @@ func (t *table) checkEnd() {
 	if t.point != nil {
 		promised = t.point.End
 	}
-	if t.snapshot != nil && (t.meta == nil || t.snapshot.CopyID == t.meta.CopyID) {
-		promised = max(promised, t.snapshot.End)
+	for _, run := range t.runs {
+		if t.meta == nil || run.CopyID == t.meta.CopyID {
+			promised = max(promised, run.End)
+		}
 	}
 	if m := t.meta; m != nil {
 		promised = max(promised, m.ProducersEnd, m.Lineage[len(m.Lineage)-1].First)

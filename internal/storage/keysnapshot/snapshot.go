@@ -1,17 +1,21 @@
-package keyindex
+// Package keysnapshot is a whole key index in one file. The top-level package snapshot writes such files, and so
+// did the tables of format 1, which are read through this package until they have been migrated.
+//
+// Whatever reads a Snapshot touches its mapping, and must run under vfs.Guard.
+package keysnapshot
 
 import (
 	"encoding/binary"
+	"errors"
 	"math/bits"
 	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
-	"github.com/foldlog/foldlog/internal/base/refs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
-	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 )
 
 // A snapshot's file is a header, a body, and a CRC-32C for each block of the body. The body has
@@ -23,7 +27,7 @@ const (
 	versionSize = 20 // offset << 2 | kind, then the hint's three fields
 
 	// A slot's first word is the low bits of the key's hash above the entry's position + 1, or 0 if
-	// it is empty. Its second is a place.
+	// it is empty. Its second is unused.
 	slotSize     = 16
 	positionBits = 40
 	// xxhash collisions can be made at will, so a key that meets this many full slots, or this many
@@ -33,6 +37,34 @@ const (
 )
 
 var le = binary.LittleEndian
+
+// ErrDamaged is an index that cannot be trusted. The remedy is to rebuild it from the log.
+var ErrDamaged = errors.New("the key index is damaged")
+
+// Guard runs read, which touches no mapping but an index's, and turns a fault into ErrDamaged.
+func Guard(read func() error) error {
+	err := vfs.Guard(read)
+	if err == vfs.ErrFault { //nolint:errorlint // A wrapped fault is a segment's.
+		return ErrDamaged
+	}
+	return err
+}
+
+// Version is one record of a key.
+type Version struct {
+	Offset int64
+	locator.Hint
+	Kind uint8 // It is Value, 2 for a tombstone, or 3 for an erasure. Zero is no record.
+}
+
+// Value is the Kind of a record that has one.
+const Value = 1
+
+func decodeVersion(data []byte) Version {
+	word := le.Uint64(data)
+	hint := locator.Hint{Batch: le.Uint32(data[8:]), Record: le.Uint32(data[12:]), Check: le.Uint32(data[16:])}
+	return Version{int64(word >> 2), hint, uint8(word & 3)}
+}
 
 // Header says what a snapshot covers and how its body is laid out.
 type Header struct {
@@ -61,20 +93,12 @@ func (h *Header) blocks() int64    { return (h.bodyBytes() + 1<<blockShift - 1) 
 // Size is the size of the snapshot's file.
 func (h *Header) Size() int64 { return headerBytes + h.bodyBytes() + 4*h.blocks() }
 
-// Fits reports whether the snapshot, with the records from its End on, gives the state of v. One
-// that ends at or below a removed tombstone does not: it may hold the key that was deleted.
-func (h *Header) Fits(v partition.Extent) bool {
-	m := v.Meta
-	return h.CopyID == m.CopyID && v.Holds(h.Epoch, h.End) &&
-		h.Generation <= m.Generation && h.Start <= m.Start && !m.Cleaning.MayMissDelete(h.End)
-}
-
-// Snapshot is an immutable index in a mapped file. Each block is checked when it is first used.
+// Snapshot is an immutable index in a mapped file.
 type Snapshot struct {
 	Header
-	Sequence int64 // in the file's name
+	// CheckOnce trusts a block once it has passed its checksum. Otherwise it is checked at each use.
+	CheckOnce bool
 
-	refs    refs.Count
 	mapping vfs.Mapping
 	body    []byte
 	sums    []byte
@@ -82,16 +106,9 @@ type Snapshot struct {
 	checked []atomic.Uint32 // a bit for each block
 }
 
-// Acquire adds a holder. The caller must be one already. It does nothing to a nil Snapshot.
-func (s *Snapshot) Acquire() {
-	if s != nil {
-		s.refs.Acquire()
-	}
-}
-
-// Release removes a holder; the last one unmaps the file. It does nothing to a nil Snapshot.
-func (s *Snapshot) Release() {
-	if s != nil && s.refs.Release() && s.mapping != nil {
+// Close unmaps the file.
+func (s *Snapshot) Close() {
+	if s.mapping != nil {
 		_ = s.mapping.Close() // It was only read.
 	}
 }
@@ -114,16 +131,10 @@ func (s *Snapshot) check(block int64) bool {
 	if batch.CRC(0, data) != le.Uint32(s.sums[4*block:]) {
 		return false
 	}
-	s.checked[block>>5].Or(1 << (block & 31))
-	return true
-}
-
-// ForgetVerifiedBlocks has each block checked again when it is next used. It needs no hold, and does nothing to
-// a nil Snapshot.
-func (s *Snapshot) ForgetVerifiedBlocks() {
-	for i := 0; s != nil && i < len(s.checked); i++ {
-		s.checked[i].Store(0)
+	if s.CheckOnce {
+		s.checked[block>>5].Or(1 << (block & 31))
 	}
+	return true
 }
 
 // Verify checks every block.
@@ -193,44 +204,7 @@ func (s *Snapshot) version(e entry, i int64) (Version, error) {
 	if data == nil {
 		return Version{}, ErrDamaged
 	}
-	return decodeVersion(data, s.Generation), nil
-}
-
-// countBelow returns how many of the entry's versions lie below offset.
-func (s *Snapshot) countBelow(e entry, offset int64) (int64, error) {
-	switch {
-	case offset >= s.End:
-		return e.count, nil
-	case offset <= s.Start:
-		return 0, nil
-	}
-	return search(e.count, func(i int64) (bool, error) {
-		v, err := s.version(e, i)
-		return v.Offset >= offset, err
-	})
-}
-
-func (s *Snapshot) latest(e *entry, end int64) (Version, error) {
-	if e.last != nil && end >= s.End {
-		return decodeVersion(e.last, s.Generation), nil
-	}
-	n, err := s.countBelow(*e, end)
-	if n == 0 || err != nil {
-		return Version{}, err
-	}
-	return s.version(*e, n-1)
-}
-
-func (s *Snapshot) appendVersions(versions []Version, e entry, from, end int64) ([]Version, error) {
-	i, err := s.countBelow(e, from)
-	for ; i < e.count && err == nil; i++ {
-		var v Version
-		v, err = s.version(e, i)
-		if err == nil && v.Offset < end {
-			versions = append(versions, v)
-		}
-	}
-	return versions, err
+	return decodeVersion(data), nil
 }
 
 // slotOf returns the first slot that a hash probes, and the tag that marks it.
@@ -241,16 +215,8 @@ func slotOf(hash uint64, slots int64) (int64, uint64) {
 
 func hasTag(slot, tag uint64) bool { return (slot^tag)>>positionBits == 0 }
 
-// Prefetch starts loading the key's slot. It needs no hold, and does nothing to a nil Snapshot.
-func (s *Snapshot) Prefetch(key string) {
-	if s != nil {
-		i, _ := slotOf(xxhash.Sum64String(key), s.Slots)
-		prefetch.Bytes(s.body, s.slotsAt+slotSize*i)
-	}
-}
-
-// find returns the key's entry. Unless log is nil, it starts loading the key's last record there.
-func (s *Snapshot) find(key string, log *partition.SegmentSet) (entry, error) {
+// find returns the key's entry.
+func (s *Snapshot) find(key string) (entry, error) {
 	i, tag := slotOf(xxhash.Sum64String(key), s.Slots)
 	for probes, twins := 0, 0; probes < maxProbes && twins < maxTwins; probes++ {
 		data := s.read(s.slotsAt+slotSize*i, s.slotsAt+slotSize*(i+1))
@@ -265,9 +231,6 @@ func (s *Snapshot) find(key string, log *partition.SegmentSet) (entry, error) {
 			position := int64(slot-tag) - 1
 			prefetch.Bytes(s.body, position)
 			prefetch.Bytes(s.body, position+int64(len(key))+versionSize)
-			if log != nil {
-				log.Prefetch(place(le.Uint64(data[8:])).decode(&s.Header))
-			}
 			if e, err := s.entryAt(position); err != nil || string(e.key) == key {
 				return e, err
 			}
@@ -287,21 +250,11 @@ func (s *Snapshot) find(key string, log *partition.SegmentSet) (entry, error) {
 
 // seek returns the first entry at or after key.
 func (s *Snapshot) seek(key string) (entry, error) {
-	fence := func(i int64) (entry, error) {
-		data := s.read(s.fencesAt()+8*i, s.fencesAt()+8*i+8)
-		if data == nil {
-			return entry{}, ErrDamaged
-		}
-		return s.entryAt(int64(le.Uint64(data) & (1<<positionBits - 1)))
-	}
-	after, err := search(s.fences(), func(i int64) (bool, error) {
-		e, err := fence(i)
-		return string(e.key) > key, err
-	})
+	group, err := s.GroupOf(key)
 	if err != nil || s.Keys == 0 {
 		return entry{}, err
 	}
-	e, err := fence(max(after-1, 0))
+	e, err := s.fence(group)
 	for err == nil && e.count > 0 && string(e.key) < key {
 		e, err = s.entryAt(e.end())
 	}
@@ -323,4 +276,12 @@ func search(n int64, reached func(int64) (bool, error)) (int64, error) {
 		}
 	}
 	return low, nil
+}
+
+func (s *Snapshot) fence(i int64) (entry, error) {
+	data := s.read(s.fencesAt()+8*i, s.fencesAt()+8*i+8)
+	if data == nil {
+		return entry{}, ErrDamaged
+	}
+	return s.entryAt(int64(le.Uint64(data) & (1<<positionBits - 1)))
 }

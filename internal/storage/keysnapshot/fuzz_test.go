@@ -1,8 +1,8 @@
-package keyindex
+package keysnapshot
 
 import (
+	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"testing"
 
@@ -17,27 +17,26 @@ import (
 
 // FuzzSnapshot reads snapshots whose checksums are right and whose header and body are not.
 func FuzzSnapshot(f *testing.F) {
-	fsys, path := simfs.New(1).Start(), Path("/", 1)
+	fsys, path := simfs.New(1).Start(), "/keys"
 	w, err := Create(fsys, path, Header{End: 100})
 	require.NoError(f, err)
 	for i := range int64(fenceStep + 2) {
-		versions := []Version{{Offset: i, Kind: Erasure}, {Offset: 50 + i, Kind: Value}}
-		require.NoError(f, w.Add(fmt.Appendf(nil, "k%02d", i), versions[i%2:]))
+		require.NoError(f, w.Add(fmt.Sprintf("k%02d", i), i))
 	}
 	require.NoError(f, w.Finish())
 	file, err := vfs.ReadFile(fsys, path, 1<<20)
 	require.NoError(f, err)
 	s, err := Decode(file)
 	require.NoError(f, err)
-	f.Add(s.body, s.Keys, s.EntryBytes, s.Slots, "k17", int64(60))
+	f.Add(s.body, s.Keys, s.EntryBytes, s.Slots, "k17")
 
-	f.Fuzz(func(t *testing.T, body []byte, keys, entryBytes, slots int64, key string, end int64) {
+	f.Fuzz(func(t *testing.T, body []byte, keys, entryBytes, slots int64, key string) {
 		data := forgeSnapshot(t, Header{End: 100, Keys: keys, EntryBytes: entryBytes, Slots: slots}, body)
 		testutil.AllocatesAtMost(t, int64(8<<20+256*len(data)), func() {
 			s, err := Decode(data)
 			if err == nil {
 				require.NoError(t, s.Verify())
-				err = readEveryWay(t, &Index{Snapshot: s}, key, end)
+				err = readEveryWay(s, key)
 			}
 			if err != nil {
 				require.ErrorIs(t, err, ErrDamaged)
@@ -62,27 +61,11 @@ func forgeSnapshot(t *testing.T, h Header, body []byte) []byte {
 	return data
 }
 
-// readEveryWay returns the last error of the reads that a table makes.
-func readEveryWay(t *testing.T, ix *Index, key string, end int64) (last error) {
-	note := func(err error) {
-		if err != nil {
-			require.ErrorIs(t, err, ErrDamaged)
-			last = err
-		}
+func readEveryWay(s *Snapshot, key string) error {
+	_, _, err := s.Ends(key)
+	group, groupErr := s.GroupOf(key)
+	for ; group < s.Groups() && groupErr == nil; group++ {
+		groupErr = s.ReadGroup(group, func([]byte, Version) {})
 	}
-	_, err := ix.Latest(key, end)
-	note(err)
-	_, err = ix.Versions(key, end, math.MaxInt64)
-	note(err)
-	_, err = ix.ErasedAt(key, end)
-	note(err)
-	note(ix.EachLive(0, end, func(Version) {}))
-	it := ix.Iterate(key)
-	for steps := int64(0); it.Next(); steps++ {
-		require.Less(t, steps, ix.Snapshot.EntryBytes, "the iterator goes round in circles")
-		_, err = ix.Versions(string(it.Key), 0, end)
-		note(err)
-	}
-	note(it.Err())
-	return last
+	return errors.Join(err, groupErr)
 }

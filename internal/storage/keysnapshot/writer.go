@@ -1,10 +1,9 @@
-package keyindex
+package keysnapshot
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -43,34 +42,19 @@ func Create(fsys vfs.FS, path string, h Header) (*Writer, error) {
 	return &Writer{header: h, fs: fsys, path: path, file: f}, nil
 }
 
-// Add appends a key with its versions, oldest first, of which there must be one or more.
-func (w *Writer) Add(key []byte, versions []Version) error { return w.add(key, nil, versions) }
-
-// add is Add with older versions that are encoded already.
-func (w *Writer) add(key, encoded []byte, versions []Version) error {
-	h, count := &w.header, len(encoded)/versionSize+len(versions)
+// Add appends a key whose value is at an offset.
+func (w *Writer) Add(key string, offset int64) error {
+	h := &w.header
 	if h.Keys%fenceStep == 0 {
 		w.fences = le.AppendUint64(w.fences, uint64(h.EntryBytes))
 	}
-	w.buf = binary.AppendUvarint(binary.AppendUvarint(w.buf, uint64(len(key))), uint64(count))
-	w.buf, w.longestKey = append(w.buf, key...), max(w.longestKey, len(key))
-	var last Kind
-	for part := range slices.Chunk(encoded, copyStep/versionSize*versionSize) {
-		w.buf, last = append(w.buf, part...), decodeVersion(part[len(part)-versionSize:], 0).Kind
-		w.spill()
-	}
-	for _, v := range versions {
-		last = v.Kind
-		w.buf = le.AppendUint64(w.buf, uint64(v.Offset)<<2|uint64(v.Kind))
-		w.buf = le.AppendUint32(le.AppendUint32(le.AppendUint32(w.buf, v.Batch), v.Record), v.Check)
-		w.spill()
-	}
-	h.Keys, h.Versions, h.EntryBytes = h.Keys+1, h.Versions+int64(count), w.flushed+int64(len(w.buf))
-	if last == Value && !batch.Reserved(key) {
-		h.Live++
-	}
+	w.buf = append(append(binary.AppendUvarint(w.buf, uint64(len(key))), 1), key...)
+	w.buf = append(le.AppendUint64(w.buf, uint64(offset)<<2|Value), make([]byte, versionSize-8)...)
+	w.longestKey = max(w.longestKey, len(key))
+	w.spill()
+	h.Keys, h.Versions, h.Live, h.EntryBytes = h.Keys+1, h.Versions+1, h.Live+1, w.flushed+int64(len(w.buf))
 	if h.EntryBytes >= 1<<positionBits-1 {
-		return fmt.Errorf("%w: the key snapshot would pass 1 TiB; spread the keys over partitions", errs.ErrTooLarge)
+		return fmt.Errorf("%w: the key snapshot would pass 1 TiB; spread the keys over several", errs.ErrTooLarge)
 	}
 	return w.err
 }
@@ -116,16 +100,16 @@ func (w *Writer) Finish() error {
 	w.buf = append(append(w.buf, make([]byte, h.fencesAt()-h.EntryBytes)...), w.fences...)
 	w.buf = append(w.buf, make([]byte, h.slotsAt()-h.fencesAt()-int64(len(w.fences)))...)
 	for _, slot := range slots {
-		w.buf = le.AppendUint64(le.AppendUint64(w.buf, slot.entry), uint64(slot.place))
+		w.buf = le.AppendUint64(le.AppendUint64(w.buf, slot), 0)
 		w.spill()
 	}
 	w.flush(len(w.buf))
 	w.writeAt(w.sums, headerBytes+w.flushed)
-	head, err := envelope.Marshal(snapshotKind, h)
+	head, err := envelope.MarshalPadded(snapshotKind, h, headerBytes)
 	if err != nil {
 		return err
 	}
-	w.writeAt(append(le.AppendUint16(nil, uint16(len(head))), head...), 0)
+	w.writeAt(head, 0)
 	if w.err == nil {
 		w.err = w.file.Sync()
 	}

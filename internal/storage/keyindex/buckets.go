@@ -1,0 +1,124 @@
+package keyindex
+
+import (
+	"math"
+	"math/bits"
+
+	"github.com/foldlog/foldlog/internal/base/prefetch"
+)
+
+// A bucket is one cache line: the 16-bit fingerprints of some keys, each one's last offset, and a checksum.
+// A key goes into the first bucket from its own on that has room. The table thus does a Bloom filter's job,
+// and also names the record, in which the key can be confirmed.
+const (
+	bucketBytes      = 64
+	bucketRoom       = bucketBytes - sumBytes
+	fingerprintBytes = 2
+	loadPercent      = 85
+
+	// xxhash collisions can be made at will. So a key is left out if it meets its own fingerprint, or this
+	// many full buckets. A lookup meets the same, and then searches the blocks.
+	maxProbes = 16
+)
+
+// These are what probe returns in place of an offset.
+const (
+	absent  = -1
+	crowded = -2
+)
+
+// slotsFor is how many keys fit a bucket, by the width of their offsets.
+var slotsFor = [...]int64{0, 20, 15, 12, 10, 8, 7, 6, 6}
+
+func fingerprint(hash uint64) uint16 { return max(uint16(hash), 1) }
+
+func (s *shard) home(hash uint64) int64 {
+	n, _ := bits.Mul64(hash, uint64(s.Buckets))
+	return int64(n)
+}
+
+func (s *shard) after(bucket int64) int64 {
+	if bucket+1 == s.Buckets {
+		return 0
+	}
+	return bucket + 1
+}
+
+// prefetch starts loading the key's bucket, and returns its shard.
+func (r *Run) prefetch(key string, hash uint64) *shard {
+	s := r.shardOf(key)
+	if s != nil {
+		prefetch.Bytes(r.region.Memory(), s.BucketsAt+s.home(hash)*bucketBytes)
+	}
+	return s
+}
+
+// probe returns the last offset of the first key that has the hash's fingerprint.
+func (r *Run) probe(s *shard, hash uint64) (int64, error) {
+	if s == nil {
+		return absent, nil
+	}
+	wanted, slots := fingerprint(hash), slotsFor[s.Width]
+	for n, probes := s.home(hash), 0; probes < maxProbes; n, probes = s.after(n), probes+1 {
+		bucket, err := r.checked(s.BucketsAt+n*bucketBytes, bucketBytes)
+		if err != nil {
+			return 0, err
+		}
+		for i := range slots {
+			switch le.Uint16(bucket[i*fingerprintBytes:]) {
+			case wanted:
+				// The word ends with the offset, so it lies within the bucket.
+				word := le.Uint64(bucket[slots*fingerprintBytes+(i+1)*s.Width-8:])
+				return (s.Base + int64(word>>(64-8*s.Width))) & math.MaxInt64, nil
+			case 0:
+				return absent, nil
+			}
+		}
+	}
+	return crowded, nil
+}
+
+// hashed is a key on its way into a shard's table.
+type hashed struct {
+	hash   uint64
+	offset int64
+}
+
+// buildBuckets returns the table of a shard whose BucketsAt is set, in the memory of table.
+func (h *Header) buildBuckets(s *shard, keys []hashed, table []byte) []byte {
+	low, high := keys[0].offset, keys[0].offset
+	for _, k := range keys {
+		low, high = min(low, k.offset), max(high, k.offset)
+	}
+	s.Base, s.Width = low, int64(bits.Len64(uint64(high-low)|1)+7)/8
+	s.Buckets = int64(len(keys))*100/(loadPercent*slotsFor[s.Width]) + 1
+	table = append(table[:0], make([]byte, s.Buckets*bucketBytes)...)
+	for i, k := range keys {
+		if i+lookahead < len(keys) {
+			prefetch.Bytes(table, s.home(keys[i+lookahead].hash)*bucketBytes)
+		}
+		s.insert(table, k)
+	}
+	for at := int64(0); at < int64(len(table)); at += bucketBytes {
+		le.PutUint32(table[at+bucketRoom:], h.sum(table[at:at+bucketRoom], s.BucketsAt+at))
+	}
+	return table
+}
+
+func (s *shard) insert(table []byte, k hashed) {
+	wanted, slots := fingerprint(k.hash), slotsFor[s.Width]
+	for n, probes := s.home(k.hash), 0; probes < maxProbes; n, probes = s.after(n), probes+1 {
+		bucket := table[n*bucketBytes:][:bucketRoom]
+		for i := range slots {
+			switch le.Uint16(bucket[i*fingerprintBytes:]) {
+			case wanted:
+				return
+			case 0:
+				le.PutUint16(bucket[i*fingerprintBytes:], wanted)
+				word := bucket[slots*fingerprintBytes+(i+1)*s.Width-8:]
+				le.PutUint64(word, le.Uint64(word)|uint64(k.offset-s.Base)<<(64-8*s.Width))
+				return
+			}
+		}
+	}
+}
