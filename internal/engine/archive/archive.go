@@ -43,7 +43,7 @@ const (
 	requestLimit = 20 * time.Second
 	slowestRate  = 128 << 10
 
-	// Where one failed request would waste many others, it is tried again.
+	// A request is tried again within those limits, since servers close idle connections and shed load.
 	attempts     = 3
 	attemptPause = 200 * time.Millisecond
 )
@@ -70,20 +70,27 @@ func limited(ctx context.Context, bytes int) (context.Context, context.CancelFun
 	return context.WithTimeout(ctx, requestLimit+time.Duration(bytes/slowestRate)*time.Second)
 }
 
-func (a *Archive) get(ctx context.Context, name string, limit int) ([]byte, string, error) {
+func (a *Archive) get(ctx context.Context, name string, limit int) (data []byte, version string, _ error) {
 	ctx, cancel := limited(ctx, min(limit, a.partBytes))
 	defer cancel()
-	data, version, err := a.bucket.Get(ctx, name, int64(limit))
+	err := a.retry(ctx, func() (err error) {
+		data, version, err = a.bucket.Get(ctx, name, int64(limit))
+		return err
+	})
 	if err != nil {
 		return nil, "", fmt.Errorf("reading %s: %w", a.where(name), err)
 	}
 	return data, version, nil
 }
 
-func (a *Archive) put(ctx context.Context, name string, data []byte, replaces string) (string, error) {
+// put may be fs.ErrExist for its own object, if the answer to an attempt was lost.
+func (a *Archive) put(ctx context.Context, name string, data []byte, replaces string) (version string, _ error) {
 	ctx, cancel := limited(ctx, len(data))
 	defer cancel()
-	version, err := a.bucket.Put(ctx, name, data, replaces)
+	err := a.retry(ctx, func() (err error) {
+		version, err = a.bucket.Put(ctx, name, data, replaces)
+		return err
+	})
 	if err != nil {
 		return "", fmt.Errorf("writing %s: %w", a.where(name), err)
 	}
@@ -108,11 +115,11 @@ func (a *Archive) retry(ctx context.Context, request func() error) error {
 	for attempt := 1; ; attempt++ {
 		err := request()
 		answered := err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || errors.Is(err, errs.ErrCorrupt)
-		if answered || attempt == attempts {
+		if answered || attempt == attempts || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 			return err
 		}
-		if err := a.env.Clock.Sleep(ctx, attemptPause); err != nil {
-			return err
+		if ended := a.env.Clock.Sleep(ctx, attemptPause); ended != nil {
+			return fmt.Errorf("%w (%s)", ended, err.Error())
 		}
 	}
 }

@@ -140,7 +140,7 @@ func (a *Archive) storeBase(ctx context.Context, b base, h header, instant Insta
 		up.abandon()
 		return err
 	}
-	err = a.retry(ctx, func() error { return up.commit(b.name(), h) })
+	err = up.commit(b.name(), h)
 	if errors.Is(err, fs.ErrExist) {
 		return nil // An earlier attempt has stored the same state.
 	}

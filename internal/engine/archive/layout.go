@@ -222,11 +222,7 @@ func decodeObject(raw []byte) (*object, error) {
 
 // readObject is fs.ErrNotExist for one that is missing.
 func (a *Archive) readObject(ctx context.Context, name string, archive uint64) (*object, error) {
-	var raw []byte
-	err := a.retry(ctx, func() (err error) {
-		raw, _, err = a.get(ctx, name, maxObjectBytes)
-		return err
-	})
+	raw, _, err := a.get(ctx, name, maxObjectBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -65,6 +65,13 @@ type shipper struct {
 
 	levelAt time.Time // This is the last instant that the archive is known to have.
 	shipped Shipped
+	pending pending
+}
+
+// pending is a shipment that counts as this shipper's once it is seen at the tip.
+type pending struct {
+	id    uint64
+	bytes int64
 }
 
 // newShipper returns a shipper whose chores end with ctx. The caller must close it.
@@ -211,19 +218,21 @@ func (s *shipper) commit(up *upload, at time.Time, summary shipment.Summary) err
 	if t.listDue(up.size()) {
 		h.Listed, h.Marks = true, t.marks.List()
 	}
+	s.pending = pending{h.ID, up.size()}
 	if err := up.commit(logName(h.Seq), h); err != nil {
 		s.tip = nil // The object may be there, or another may.
 		return err
 	}
 	t.advance(h, up.size())
-	s.wrote = true
-	s.shipped.Bytes += up.size()
 	return nil
 }
 
 // settle saves the head, which also proves that no one else has shipped.
 func (s *shipper) settle(ctx context.Context) error {
 	t := s.tip
+	if t.last.Seq > 0 && t.last.ID == s.pending.id {
+		s.wrote, s.shipped.Bytes, s.pending = true, s.shipped.Bytes+s.pending.bytes, pending{}
+	}
 	if err := s.archive.saveHead(ctx, t); err != nil {
 		s.tip = nil
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"path"
 	"strings"
@@ -141,8 +142,8 @@ func TestOnlySyncedRecordsAreShipped(t *testing.T) {
 	}
 }
 
-// Each request of a shipment, a base and a pruning fails in turn, with its effect or without. From there on
-// either all fail, as after a kill, or none.
+// Each request of a shipment, a base and a pruning fails in turn, with its effect or without. So do none of the
+// next, or all its further attempts, or all requests, as after a kill.
 func TestAFailureAtAnyRequestLosesNothingThatWasShipped(t *testing.T) {
 	opts := Options{Keep: time.Hour}
 	origin := newRig(t, 1)
@@ -163,11 +164,11 @@ func TestAFailureAtAnyRequestLosesNothingThatWasShipped(t *testing.T) {
 	require.NoError(t, origin.store.Close())
 
 	for failing, reached := 1, true; reached; failing++ {
-		for variant := range 4 {
-			late, killed := variant&1 != 0, variant&2 != 0
+		for variant := range 6 {
+			late, more, killed := variant%2 == 1, []int{0, attempts - 1, math.MaxInt}[variant/2], variant/2 == 2
 			r := rigOn(t, origin.disk.Clone(uint64(failing)))
 			r.bucket.reset(func(request int, _ string) (bool, bool) {
-				return request == failing && !late || request > failing && killed, request == failing && late
+				return request == failing && !late || request > failing && request-failing <= more, request == failing && late
 			})
 			s := r.shipper(r.store, opts)
 			for range 4 {

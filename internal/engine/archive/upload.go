@@ -45,10 +45,7 @@ func (u *upload) storePart() (err error) {
 	if err != nil {
 		return err
 	}
-	err = u.archive.retry(u.ctx, func() error {
-		_, err := u.archive.put(u.ctx, u.partName(u.part.Parts), u.encoded, "")
-		return err
-	})
+	_, err = u.archive.put(u.ctx, u.partName(u.part.Parts), u.encoded, "")
 	if err != nil && !errors.Is(err, fs.ErrExist) { // The name is this upload's alone, so an earlier attempt has stored it.
 		return err
 	}
@@ -90,5 +87,5 @@ func (u *upload) size() int64 {
 func (a *Archive) remove(ctx context.Context, names []string) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*requestLimit)
 	defer cancel()
-	return a.bucket.Remove(ctx, names)
+	return a.retry(ctx, func() error { return a.bucket.Remove(ctx, names) })
 }
