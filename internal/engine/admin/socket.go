@@ -42,7 +42,7 @@ type socket struct {
 func listen(ctx context.Context, dir string) (_ *socket, err error) {
 	binding.Lock()
 	defer binding.Unlock()
-	if conn, err := connect(ctx, dir); err == nil {
+	if conn, err := connect(context.WithoutCancel(ctx), dir); err == nil {
 		_ = conn.Close() // It was only a look.
 		return nil, fmt.Errorf("%w: the admin socket of the store in %s is being served already; call admin.Serve once", errs.ErrLocked, dir)
 	}

@@ -26,7 +26,7 @@ type chores struct {
 	running chan outcome // It is nil while none runs.
 	failure error        // This is how the last one failed.
 	retryAt time.Time
-	basing bool // The last one was a base.
+	basing  bool // The last one was a base.
 
 	based  outcome // This is the last base. It is kept in case the head that names it cannot be saved at once.
 	bases  []base  // from the head's oldest to its newest; nil until they are needed

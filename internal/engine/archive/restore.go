@@ -178,7 +178,7 @@ type watchedReader struct {
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.r.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // A wrapped one is a connection that broke.
+	if err != nil && err != io.EOF { // A wrapped one is a connection that broke.
 		w.failed = err
 	}
 	return n, err

@@ -255,7 +255,7 @@ func TestAStandbyThatCrashesAnywhereOpensAsOfOneShipment(t *testing.T) {
 		}
 		r.follow(follower)
 		require.NoError(t, newUpkeep(follower, hclog.NewNullLogger()).runIfDue(t.Context()))
-		for len(crashes) > 0 {
+		for ofStandby := len(crashes); len(crashes) > 0; ofStandby-- {
 			disk := crashes[0]
 			crashes = crashes[1:]
 			requireResumes(t, disk.Clone(1), states[len(states)-1])
@@ -263,8 +263,8 @@ func TestAStandbyThatCrashesAnywhereOpensAsOfOneShipment(t *testing.T) {
 				continue
 			}
 			promoter := disk.Start()
-			if _, err := promoter.Stat(path.Join("/standby", standby.JournalFile)); err == nil {
-				promoter.Intercept(crashAnywhere(disk, 200))
+			if _, err := promoter.Stat(path.Join("/standby", standby.JournalFile)); err == nil && ofStandby > 0 {
+				promoter.Intercept(crashAnywhere(disk, 100))
 				require.NoError(t, standby.Promote(promoter.Env(), hclog.NewNullLogger(), "/standby"))
 			}
 			s, err := openOn(disk, "/standby", false)
@@ -278,6 +278,45 @@ func TestAStandbyThatCrashesAnywhereOpensAsOfOneShipment(t *testing.T) {
 			requireSound(t, disk, "/standby")
 		}
 	}
+}
+
+func TestABackupOfAStandbyIsNeverOfTwoShipments(t *testing.T) {
+	r := newRig(t, 1)
+	ship := func(value string) string {
+		r.put(r.store, "a", "k", value)
+		r.put(r.store, "b", "k", value)
+		r.once(Options{})
+		return describe(t, r.store)
+	}
+	p := r.disk.Start()
+	remote, _ := archiveOn(p)
+	follower, err := remote.newRestorer("/standby", hclog.NewNullLogger(), true)
+	require.NoError(t, err)
+	states := []string{ship("first")}
+	r.follow(follower)
+	states = append(states, ship("second"))
+	var moments []*simfs.Disk
+	p.Intercept(func(op simfs.Op) simfs.Fault {
+		if op.Kind == simfs.OpSync {
+			moments = append(moments, r.disk.Clone(1))
+		}
+		return simfs.Proceed
+	})
+	r.follow(follower)
+	refused := 0
+	for _, disk := range append(moments, r.disk) {
+		reader, err := openOn(disk, "/standby", true)
+		require.NoError(t, err)
+		if err := reader.Backup(t.Context(), "/backup"); err != nil {
+			require.ErrorIs(t, err, store.ErrConflict)
+			refused++
+			continue
+		}
+		copied, err := openOn(disk, "/backup", false)
+		require.NoError(t, err)
+		require.Contains(t, states, describe(t, copied))
+	}
+	require.True(t, refused > 0 && refused <= len(moments))
 }
 
 // requireResumes runs a standby again after a crash, unless a promotion has got far enough to forbid that.

@@ -27,7 +27,7 @@ func TestAShipmentTakesTwoRequestsAndAnIdleStoreNone(t *testing.T) {
 	r.archive.partBytes = defaultPartBytes
 	s := r.shipper(r.store, Options{Keep: 7 * 24 * time.Hour})
 	writeAll := func() {
-		for i := range 150 { // This is more than a standby keeps open.
+		for i := range 520 { // This is more than a standby keeps open.
 			r.put(r.store, fmt.Sprint("t", i), "k", "v")
 		}
 	}

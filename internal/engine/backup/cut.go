@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/storage/standby"
 )
 
 // backupPatience is how long a backup searches for one instant.
@@ -48,14 +50,41 @@ func (c cut) release() {
 	}
 }
 
-// takeCut pins the store's tables. It starts over if one is made or dropped meanwhile, for as long
-// as its patience lasts.
+// takeCut pins the store's tables, and searches for an instant for as long as its patience lasts.
 func takeCut(ctx context.Context, m *manager.Manager, patience time.Duration) (cut, error) {
+	const standbyPause = 10 * time.Millisecond
+	env, mayGoOn := m.Options().Env, patient(ctx, m, patience)
+	if m.Kind() != manager.Followed {
+		return pinAll(ctx, m, mayGoOn)
+	}
+	for {
+		steady, err := standby.Watch(env.FS, m.Dir())
+		if err != nil {
+			return nil, err
+		}
+		c, err := pinAll(ctx, m, mayGoOn)
+		whole, watchErr := steady()
+		if whole && watchErr == nil {
+			return c, err
+		}
+		c.release()
+		if errors.Is(mayGoOn(), errs.ErrConflict) {
+			return nil, fmt.Errorf("%w: the standby in %s has been in the middle of a shipment for %v; "+
+				"if it was killed, start it again", errs.ErrConflict, m.Dir(), patience)
+		}
+		if err := cmp.Or(watchErr, env.Clock.Sleep(ctx, standbyPause)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// pinAll starts over if a table is made or dropped meanwhile.
+func pinAll(ctx context.Context, m *manager.Manager, mayGoOn func() error) (cut, error) {
 	entries, err := listAll(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	for mayGoOn := patient(ctx, m, patience); ; {
+	for {
 		c, err := openAll(ctx, m, entries)
 		switch {
 		case err != nil:
@@ -119,12 +148,17 @@ func patient(ctx context.Context, m *manager.Manager, patience time.Duration) fu
 }
 
 func openAll(ctx context.Context, m *manager.Manager, entries []manifest.Entry) (c cut, err error) {
+	// An archiver comes every second, and looking a table up costs a search of the whole manifest.
+	opened := map[string]*table.Table{}
+	for _, t := range m.Opened() {
+		opened[t.Name()] = t
+	}
 	for _, entry := range entries {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+		t := opened[entry.String()]
+		if t == nil || t.Closed() != nil || t.States().Last().Set.Meta.ID != entry.ID {
+			t, err = m.Existing(entry.Key)
 		}
-		t, err := m.Existing(entry.Key)
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 		c = append(c, &pin{entry: entry, table: t})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"path/filepath"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -26,6 +27,32 @@ const (
 type journalHead struct {
 	Position Position `msgpack:"position"`
 	Whole    bool     `msgpack:"whole"`
+}
+
+// Watch returns a function that reports whether the store in dir has been as of one shipment ever since.
+// That is always so, unless it is a standby. A copy of several tables asks it, since a standby's tables
+// also stand still in the middle of a shipment.
+func Watch(fsys vfs.FS, dir string) (steady func() (bool, error), _ error) {
+	if is, err := isStandby(fsys, dir); !is {
+		return func() (bool, error) { return true, nil }, err
+	}
+	// The identity changes at the end of each shipment, while the journal is still there.
+	look := func() (_ Identity, applying bool, _ error) {
+		if _, err := fsys.Stat(filepath.Join(dir, JournalFile)); !vfs.Missing(err) {
+			return Identity{}, true, err
+		}
+		id, err := ReadIdentity(fsys, dir)
+		return id, false, err
+	}
+	before, err := ReadIdentity(fsys, dir)
+	if err != nil {
+		return nil, err
+	}
+	_, wasApplying, err := look()
+	return func() (bool, error) {
+		after, applying, err := look()
+		return !wasApplying && !applying && after == before, err
+	}, err
 }
 
 // writeJournal commits a shipment: from the rename on, the store will have it.

@@ -16,8 +16,8 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/shipment"
 )
 
-// maxOpenLogs bounds a receiver's descriptors.
-const maxOpenLogs = 128
+// maxOpenLogs bounds a receiver's descriptors, of which a log takes three.
+const maxOpenLogs = 512
 
 // tables is a receiver's manifest, and the logs that it lists.
 type tables struct {
