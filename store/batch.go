@@ -16,6 +16,7 @@ type Batch struct {
 	records []staged
 	expect  []commit.Expectation
 	cursors []cursorMove
+	expires bool
 	err     error
 }
 
@@ -41,8 +42,8 @@ func (b *Batch) Delete(key string) { b.stage(key, nil, nil, staged{deleted: true
 // which has the key, goes TombstoneRetention after that. The batch is always synced.
 func (b *Batch) Erase(key string) { b.stage(key, nil, batch.EraseHeaders, staged{deleted: true}) }
 
-// Add is Put, or Delete if r.Deleted, with headers and an event time. A zero Time is now, and one
-// more than an hour ahead is ErrInvalid. Offset is ignored.
+// Add is Put, or Delete if r.Deleted, with headers, an event time and a deadline. A zero Time is now, and one
+// more than an hour ahead is ErrInvalid. Offset is ignored, and so is a delete's Expires.
 func (b *Batch) Add(r Record) {
 	if r.NoKey {
 		b.fail(fmt.Errorf("%w: a record has NoKey, which only Kafka's clients may write; give it a key", ErrInvalid))
@@ -55,6 +56,8 @@ func (b *Batch) Add(r Record) {
 	s := staged{deleted: r.Deleted, timed: !r.Time.IsZero(), time: batch.Millis(r.Time)}
 	if r.Deleted {
 		r.Value = nil
+	} else if !r.Expires.IsZero() {
+		headers, b.expires = headers.WithDeadline(batch.Millis(r.Expires)), true
 	}
 	b.stage(r.Key, r.Value, headers, s)
 }
@@ -115,7 +118,7 @@ func (b *Batch) encode(w *writer, now time.Time) error {
 	if b.err != nil {
 		return b.err
 	}
-	w.Expect = append(w.Expect, b.expect...)
+	w.Expect, w.Expires = append(w.Expect, b.expect...), b.expires
 	ms := now.UnixMilli()
 	for _, move := range b.cursors {
 		key := batch.CursorPrefix + move.name

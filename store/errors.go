@@ -1,6 +1,12 @@
 package store
 
-import "github.com/foldlog/foldlog/internal/base/errs"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/engine/commit"
+)
 
 // Test for these with errors.Is. The message says which table, key, file or offset, and what to do.
 var (
@@ -30,3 +36,43 @@ var (
 	// ErrOutcomeUnknown is a write that may or may not be there after reopening.
 	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
 )
+
+// ConflictError is a Batch.Expect that did not hold, and is ErrConflict. Get it with errors.As. Either
+// offset may be Absent.
+type ConflictError struct {
+	Key       string
+	Want, Got int64
+}
+
+func (e *ConflictError) Error() string {
+	describe := func(offset int64) string {
+		if offset == Absent {
+			return "absent"
+		}
+		return fmt.Sprint("at offset ", offset)
+	}
+	if e.Got == e.Want {
+		return fmt.Sprintf("%v: key %.200q may have been written since it was read; read it again", ErrConflict, e.Key)
+	}
+	return fmt.Sprintf("%v: key %.200q is %s, and the write expects it %s; read it again", ErrConflict, e.Key, describe(e.Got), describe(e.Want))
+}
+
+// Unwrap returns ErrConflict.
+func (e *ConflictError) Unwrap() error { return ErrConflict }
+
+// namedConflict is a ConflictError under the engine's message, which also names the table.
+type namedConflict struct {
+	*ConflictError
+	message string
+}
+
+func (e namedConflict) Error() string { return e.message }
+func (e namedConflict) Unwrap() error { return e.ConflictError }
+
+// publicConflict gives an engine's conflict its public type.
+func publicConflict(err error) error {
+	if c, ok := errors.AsType[*commit.Conflict](err); ok {
+		return namedConflict{&ConflictError{c.Key, c.Want, c.Got}, c.Error()}
+	}
+	return err
+}

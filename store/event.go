@@ -8,6 +8,9 @@ type Event struct {
 	Record
 	Next Position // resume here after this event; valid for every Kind
 	More bool     // another event of the same stored batch follows at once
+
+	// These say why a KindDelete happened: the value's deadline has passed, or the key was erased.
+	Expired, Erased bool
 }
 
 // Kind says what an Event is. A mirror holds a state that the table really had at KindCaughtUp, and

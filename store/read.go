@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"slices"
 
 	"github.com/foldlog/foldlog/internal/engine/changes"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
-	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 // Get returns the key's record. A miss is ErrNotFound with a Record whose Offset is Absent, ready
@@ -21,6 +19,18 @@ func (t *Table) Get(key string) (r Record, err error) {
 		return r, nil
 	}
 	return t.miss(key, err)
+}
+
+// AppendValue appends the key's value to dst, and allocates nothing if that has room. A miss is ErrNotFound. With
+// any error it returns dst as it was.
+func (t *Table) AppendValue(dst []byte, key string) ([]byte, error) {
+	longer := dst
+	found, err := t.states().Get(key, func(raw batch.Record) { longer = append(dst, raw.Value...) })
+	if found && !batch.Reserved(key) {
+		return longer, nil
+	}
+	_, err = t.miss(key, err)
+	return dst, err
 }
 
 // miss is the answer of a Get that has no record, because of err or else because there is none.
@@ -44,18 +54,6 @@ func (e *missingKey) Error() string {
 
 func (e *missingKey) Unwrap() error { return ErrNotFound }
 
-// Scan gives the live keys that start with prefix, in byte order, all as of one offset.
-func (t *Table) Scan(prefix string) iter.Seq2[Record, error] {
-	return t.Range(prefix, state.PrefixEnd(prefix))
-}
-
-// Range is Scan over [from, to), where "" leaves a side open.
-func (t *Table) Range(from, to string) iter.Seq2[Record, error] {
-	return t.pinned(func(s *state.State, yield func(Record, error) bool) error {
-		return t.scan(s.Scan(state.Selection{Range: keyindex.Range{From: from, To: to}}, s.Now()), yield)
-	})
-}
-
 // pinned makes an iterator of a read that holds one state from its start to its end.
 func (t *Table) pinned(read func(*state.State, func(Record, error) bool) error) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
@@ -70,34 +68,15 @@ func (t *Table) pinned(read func(*state.State, func(Record, error) bool) error) 
 	}
 }
 
-func (t *Table) scan(scanner *state.Scanner, yield func(Record, error) bool) error {
-	var page []Record
-	var slab []byte
-	add := func(raw batch.Record) {
-		page = slices.Grow(page, 1)[:len(page)+1]
-		page[len(page)-1].load(&raw, &slab)
-	}
-	for {
-		page = page[:0]
-		more, err := scanner.Page(add)
-		for i := range page {
-			if err := t.states().Closed(); err != nil {
-				return err
-			}
-			if !yield(page[i], nil) {
-				return nil
-			}
-		}
-		if !more {
-			return err
-		}
-	}
-}
-
 // History gives the key's records that the log still has, from offset from on, oldest first and
 // deletes included. It costs the records that are taken, and not the size of the log.
 func (t *Table) History(key string, from int64) iter.Seq2[Record, error] {
 	return t.history(key, from, math.MaxInt64, false)
+}
+
+// HistoryBefore is History newest first, of the records below offset before. Give math.MaxInt64 for all.
+func (t *Table) HistoryBefore(key string, before int64) iter.Seq2[Record, error] {
+	return t.history(key, 0, before, true)
 }
 
 func (t *Table) history(key string, from, end int64, reverse bool) iter.Seq2[Record, error] {

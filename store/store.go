@@ -1,6 +1,8 @@
 package store
 
 import (
+	"cmp"
+	"log/slog"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -42,6 +44,9 @@ type Options struct {
 	OpenFiles int
 	// Mappings bounds the files that are mapped into memory; 8,192. The rest are read by system calls.
 	Mappings int
+
+	// Slog is Logger for those who use the standard library's. Set at most one of the two.
+	Slog *slog.Logger
 }
 
 // Store is a directory of tables, which one process at a time may write.
@@ -64,6 +69,13 @@ func (s *Store) manager() *manager.Manager { return (*manager.Manager)(s) }
 // several partitions. One table is always the same *Table, and after Drop its methods give ErrClosed.
 func (s *Store) Table(name string, cfg *Config) (*Table, error) {
 	t, err := s.manager().Table(name, (*settings.Settings)(cfg))
+	return (*Table)(t), err
+}
+
+// EnsureTable is Table with a cfg that applies only if the table has to be created. A restart then leaves
+// alone what an operator has changed, such as an erasure deadline. A nil cfg is the defaults.
+func (s *Store) EnsureTable(name string, cfg *Config) (*Table, error) {
+	t, err := s.manager().EnsureTable(name, settings.Settings(*cmp.Or(cfg, new(Config))))
 	return (*Table)(t), err
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/changes"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
-	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 // View is a table's state as of one position, whatever is written later. It keeps the files that
@@ -34,6 +33,9 @@ type viewPin struct {
 // the past. For AtTime it is each key's last record whose time is not after it, in whatever order
 // times were written. It is ErrGap where compaction may have removed what it needs, or retention
 // has passed it. The caller must Close it.
+//
+// A view of the present hides the values that have expired when it is made, and one of a time those that had
+// expired by then. At an earlier offset, only a tombstone ends a value.
 func (t *Table) View(at Position) (*View, error) {
 	if err := t.engine().Reach(context.Background(), at.engine()); err != nil {
 		return nil, err
@@ -68,18 +70,38 @@ func (v *View) Get(key string) (r Record, err error) {
 	return v.table.miss(key, err)
 }
 
+// AppendValue is Table.AppendValue as of the view.
+func (v *View) AppendValue(dst []byte, key string) ([]byte, error) {
+	if err := v.enter(); err != nil {
+		return dst, err
+	}
+	defer v.pin.leave()
+	longer := dst
+	found, err := v.pin.state.Get(key, v.asOf, func(raw batch.Record) { longer = append(dst, raw.Value...) })
+	if found && !batch.Reserved(key) {
+		return longer, nil
+	}
+	_, err = v.table.miss(key, err)
+	return dst, err
+}
+
 // Scan is Table.Scan as of the view.
 func (v *View) Scan(prefix string) iter.Seq2[Record, error] {
-	return v.Range(prefix, state.PrefixEnd(prefix))
+	return v.ScanWith(ScanOptions{Prefix: prefix})
 }
 
 // Range is Table.Range as of the view.
 func (v *View) Range(from, to string) iter.Seq2[Record, error] {
+	return v.ScanWith(ScanOptions{From: from, To: to})
+}
+
+// ScanWith is Table.ScanWith as of the view.
+func (v *View) ScanWith(opts ScanOptions) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		err := v.enter()
 		if err == nil {
 			defer v.pin.leave()
-			err = v.table.scan(v.pin.state.Scan(state.Selection{Range: keyindex.Range{From: from, To: to}}, v.asOf), yield)
+			err = v.table.scan(v.pin.state, v.asOf, opts, yield)
 		}
 		if err != nil {
 			yield(Record{Offset: Absent}, err)

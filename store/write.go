@@ -3,7 +3,9 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"time"
 
 	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/table"
@@ -19,22 +21,38 @@ func (t *Table) Put(ctx context.Context, key string, value []byte) (int64, error
 	if value == nil {
 		value = []byte{}
 	}
-	return t.writeOne(ctx, key, value)
+	return t.writeOne(ctx, key, value, 0)
+}
+
+// PutFor is Put of a value that expires after ttl, which must be positive. See Record.Expires.
+func (t *Table) PutFor(ctx context.Context, key string, value []byte, ttl time.Duration) (int64, error) {
+	if ttl <= 0 {
+		return Absent, fmt.Errorf("%w: key %.200q would live for %v; give a positive time, or use Put", ErrInvalid, key, ttl)
+	}
+	if value == nil {
+		value = []byte{}
+	}
+	return t.writeOne(ctx, key, value, ttl)
 }
 
 // Delete writes a tombstone, and returns its offset. Deleting an absent key is no error.
 func (t *Table) Delete(ctx context.Context, key string) (int64, error) {
-	return t.writeOne(ctx, key, nil)
+	return t.writeOne(ctx, key, nil, 0)
 }
 
-func (t *Table) writeOne(ctx context.Context, key string, value []byte) (int64, error) {
+func (t *Table) writeOne(ctx context.Context, key string, value []byte, ttl time.Duration) (int64, error) {
 	if err := batch.CheckKey(key); err != nil {
 		return Absent, err
 	}
 	t.states().Prefetch(key)
 	w := t.newWriter()
 	defer w.free()
-	w.add(&batch.Record{Time: t.engine().Env().Clock.Now().UnixMilli(), Key: []byte(key), Value: value})
+	now := t.engine().Env().Clock.Now()
+	r := batch.Record{Time: now.UnixMilli(), Key: []byte(key), Value: value}
+	if ttl > 0 {
+		r.Headers, w.Expires = r.Headers.WithDeadline(batch.Millis(now.Add(ttl))), true
+	}
+	w.add(&r)
 	return w.commit(ctx, t.engine())
 }
 
@@ -57,7 +75,8 @@ func (t *Table) Write(ctx context.Context, b *Batch) (int64, error) {
 }
 
 // Update is read-modify-write with no lost update: it writes what fn returns, provided that the key
-// has not changed meanwhile, and otherwise runs fn again. An error from fn cancels the write.
+// has not changed meanwhile, and otherwise runs fn again. An error from fn cancels the write. The
+// value keeps its deadline, if it has one.
 func (t *Table) Update(ctx context.Context, key string, fn func(old []byte, found bool) ([]byte, error)) (int64, error) {
 	if err := errors.Join(batch.CheckKey(key), t.engine().Writable()); err != nil {
 		return Absent, err
@@ -74,7 +93,7 @@ func (t *Table) Update(ctx context.Context, key string, fn func(old []byte, foun
 		}
 		b.Reset()
 		b.Expect(key, old.Offset)
-		b.Put(key, value)
+		b.Add(Record{Key: key, Value: value, Expires: old.Expires})
 		if offset, err := t.Write(ctx, &b); !errors.Is(err, ErrConflict) {
 			return offset, err
 		}
@@ -100,7 +119,7 @@ func (t *Table) newWriter() *writer {
 func (w *writer) free() {
 	const keep = 4 << 20
 	clear(w.Expect)
-	w.Batch, w.Expect, w.Sync = nil, w.Expect[:0], false
+	w.Batch, w.Expect, w.Sync, w.Expires = nil, w.Expect[:0], false, false
 	if w.builder.Size() <= keep {
 		writers.Put(w)
 	}
@@ -121,7 +140,7 @@ func (w *writer) commit(ctx context.Context, t *table.Table) (_ int64, err error
 		}
 	}
 	if err := t.Write(ctx, &w.Write); err != nil {
-		return Absent, err
+		return Absent, publicConflict(err)
 	}
 	return w.Last, nil
 }

@@ -143,6 +143,9 @@ func (f *file) WriteAt(p []byte, off int64) (int, error) {
 		return 0, err
 	}
 	defer f.mu.RUnlock()
+	if f.lost != nil {
+		return 0, f.lost
+	}
 	defer f.dirty.Store(true) // This comes last, since a sync beside the write may not cover it.
 	return f.open.WriteAt(p, off)
 }

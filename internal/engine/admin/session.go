@@ -161,6 +161,7 @@ func write(ctx context.Context, t *table.Table, req *request) (int64, error) {
 			return 0, fmt.Errorf("%w: the command sent a bad batch: %w", errs.ErrInvalid, err)
 		}
 		w.Batch = req.batch
+		w.Expires = w.Batch.HasDeadline()
 	}
 	err := t.Write(ctx, w)
 	return w.Last, err

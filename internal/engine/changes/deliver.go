@@ -40,7 +40,7 @@ func (s *Subscription) deliver() error {
 }
 
 func (s *Subscription) wants(r *batch.Record) (bool, error) {
-	if len(r.Key) < len(s.prefix) || string(r.Key[:len(s.prefix)]) != s.prefix || state.Internal(r) {
+	if len(r.Key) < len(s.Prefix) || string(r.Key[:len(s.Prefix)]) != s.Prefix || state.Internal(r) {
 		return false, nil
 	}
 	if s.at.kind != loading || r.Offset >= s.at.floor {

@@ -25,12 +25,13 @@ func checkInLog(p Position, s *state.State) error {
 }
 
 // checkContinues returns ErrGap unless the log of s has all that a mirror at p needs.
-func checkContinues(p Position, s *state.State) error {
-	if err := checkInLog(p, s); err != nil {
+func checkContinues(p Position, s *state.State, ignoreRemovedDeletes bool) error {
+	if err := checkInLog(p, s); err != nil || ignoreRemovedDeletes {
 		return err
 	}
 	if marks := &s.Set.Meta.Cleaning; marks.MayMissDelete(max(p.at, p.floor)) && marks.MayMissOtherThanErasures(p.at, p.erasedEnd) {
-		return gap(s, fmt.Sprintf("has expired the delete at offset %d, which a reader at offset %d has yet to see", marks.DeleteFloor()-1, p.at))
+		why := fmt.Sprintf("has expired the delete at offset %d, which a reader at offset %d has yet to see", marks.DeleteFloor()-1, p.at)
+		return fmt.Errorf("%w, or set IgnoreRemovedDeletes if it can do without", gap(s, why))
 	}
 	return nil
 }

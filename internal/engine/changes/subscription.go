@@ -41,6 +41,13 @@ var ErrStopped = errors.New("the loop was left")
 // errOutdated says that the batches copied out of the log must be read again.
 var errOutdated = errors.New("the log has changed")
 
+// Options are those of store.SubscribeOptions that the engine needs.
+type Options struct {
+	Prefix               string
+	From                 Position // Fix has returned it.
+	IgnoreRemovedDeletes bool
+}
+
 // Subscription is one reader's cursor on a log.
 //
 // It repeats three steps: pin the state, check that the log still continues its position, and copy
@@ -50,8 +57,8 @@ var errOutdated = errors.New("the log has changed")
 type Subscription struct {
 	ctx    context.Context
 	states *state.Machine
-	prefix string
-	yield  func(*Event) bool
+	Options
+	yield func(*Event) bool
 
 	reader  *partition.Reader
 	seen    *state.State // The reader was last filled from this state, which is not pinned.
@@ -79,10 +86,10 @@ func Fix(states *state.Machine, from Position) (Position, error) {
 	return after(s, s.End), nil
 }
 
-// Subscribe gives yield the changes under prefix, from a position that Fix has returned. It returns
+// Subscribe gives yield the changes that opts ask for. It returns
 // where the subscription ended, and why, which is ErrStopped if yield returned false.
-func (all *Subscribers) Subscribe(ctx context.Context, states *state.Machine, prefix string, from Position, yield func(*Event) bool) (Position, error) {
-	s := &Subscription{ctx: ctx, states: states, prefix: prefix, yield: yield, at: from, progressAt: states.Clock().Now()}
+func (all *Subscribers) Subscribe(ctx context.Context, states *state.Machine, opts Options, yield func(*Event) bool) (Position, error) {
+	s := &Subscription{ctx: ctx, states: states, Options: opts, yield: yield, at: opts.From, progressAt: states.Clock().Now()}
 	all.add(s)
 	defer all.remove(s)
 	err := s.run()
@@ -134,7 +141,7 @@ func (s *Subscription) fill() (bool, error) {
 		s.reader, s.told = partition.NewReader(s.at.at), s.at.at
 		s.reached.Store(s.at.at)
 	}
-	if err := checkContinues(s.at, now); err != nil {
+	if err := checkContinues(s.at, now, s.IgnoreRemovedDeletes); err != nil {
 		return false, err
 	}
 	s.relyOn(now)
@@ -234,7 +241,7 @@ func (s *Subscription) pause() error {
 	}
 	s.reader.Rest()
 	s.event = Event{}
-	passed, err := s.states.WaitFor(s.ctx, s.seen, s.prefix, due)
+	passed, err := s.states.WaitFor(s.ctx, s.seen, s.Prefix, due)
 	if passed.End > s.at.at {
 		s.lineage = passed.Set.Meta.Lineage
 		s.at, *s.reader = s.advance(passed.End), *partition.NewReader(passed.End)

@@ -88,7 +88,7 @@ func (c *checker) accept(b batch.Batch) error {
 	for it.Reset(b); it.Next(); {
 		if _, watched := c.keys[string(it.Key)]; watched && it.Key != nil {
 			p := &pending{offset: -1}
-			if it.Value != nil {
+			if it.Value != nil && !c.state.Expired(&it.Record, nil) {
 				p.offset = it.Offset
 			}
 			if batch.Reserved(it.Key) {
@@ -107,9 +107,12 @@ func (c *checker) verify(e *Expectation) (err error) {
 	now := c.keys[e.Key]
 	if now == nil {
 		now = new(pending)
-		if e.ByValue {
+		switch {
+		case e.ByValue:
 			_, err = c.state.Get(e.Key, c.state.Now(), func(r batch.Record) { now.value = bytes.Clone(r.Value) })
-		} else {
+		case e.EvenExpired:
+			now.offset, err = c.storedOffset(e)
+		default:
 			now.offset, err = c.state.Offset(e.Key)
 		}
 	}
@@ -121,10 +124,19 @@ func (c *checker) verify(e *Expectation) (err error) {
 		return fmt.Errorf("%w: cursor %q of table %s is not where the batch moves it from; read it again",
 			errs.ErrConflict, strings.TrimPrefix(e.Key, batch.CursorPrefix), name)
 	case !e.ByValue && now.offset != e.Offset:
-		return fmt.Errorf("%w: key %.200q of table %s is %s, and the write expects it %s; read it again",
-			errs.ErrConflict, e.Key, name, describe(now.offset), describe(e.Offset))
+		return &Conflict{e.Key, e.Offset, now.offset, fmt.Sprintf("key %.200q of table %s is %s, and the write expects it %s; read it again",
+			e.Key, name, describe(now.offset), describe(e.Offset))}
 	}
 	return nil
+}
+
+// storedOffset is the expected offset if the key's last record is there, and otherwise -1. Only the engine expects so,
+// and only of a record that it has read under that key.
+func (c *checker) storedOffset(e *Expectation) (int64, error) {
+	if latest, err := c.state.IsLatest([]byte(e.Key), e.Offset, c.state.End); !latest {
+		return -1, err
+	}
+	return e.Offset, nil
 }
 
 // verifyUnwritten also fails if the log may have lost the record that it looks for.
@@ -135,8 +147,14 @@ func (c *checker) verifyUnwritten(key string, end int64) error {
 	}
 	written := c.keys[key] != nil || latest.Kind != 0 && latest.Offset >= end
 	if written || c.state.Start() > end || c.state.Set.Meta.Cleaning.MayMissDelete(end) {
-		return fmt.Errorf("%w: key %.200q of table %s may have been written since offset %d; read it again",
-			errs.ErrConflict, key, c.state.Name(), end)
+		got := int64(-1)
+		if p := c.keys[key]; p != nil {
+			got = p.offset
+		} else if latest.Kind.HasValue() {
+			got = latest.Offset
+		}
+		return &Conflict{key, -1, got, fmt.Sprintf("key %.200q of table %s may have been written since offset %d; read it again",
+			key, c.state.Name(), end)}
 	}
 	return nil
 }

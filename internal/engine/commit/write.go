@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
@@ -18,6 +19,8 @@ type Write struct {
 	// Sync makes the batch durable before it is visible, whatever the flush settings.
 	Sync bool
 
+	// Expires says that a value of the batch has a deadline.
+	Expires bool
 	// Last is the offset that the batch's last record got, now or when its producer first sent it.
 	Last int64
 	// A Sink may note these in Admit: when the write came, and the most bytes that it adds to a merged batch.
@@ -34,6 +37,8 @@ type Expectation struct {
 	Key    string
 	Offset int64 // of its value, or -1 for none, or what UnwrittenSince returns
 
+	// EvenExpired takes a value that has expired to be there until its tombstone is.
+	EvenExpired bool
 	// ByValue compares Value instead, as a cursor's record moves without changing. Nil is none.
 	ByValue bool
 	Value   []byte
@@ -66,3 +71,15 @@ type Sink interface {
 	// if Append succeeds, so it is called even if accepted is empty.
 	Append(accepted, group []*Write) (int, error)
 }
+
+// Conflict is an Expectation of a key that does not hold. Its offsets are -1 for no value.
+type Conflict struct {
+	Key       string
+	Want, Got int64
+	message   string
+}
+
+func (c *Conflict) Error() string { return errs.ErrConflict.Error() + ": " + c.message }
+
+// Unwrap returns ErrConflict.
+func (c *Conflict) Unwrap() error { return errs.ErrConflict }

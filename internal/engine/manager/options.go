@@ -3,6 +3,7 @@ package manager
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/base/logqueue"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
@@ -27,6 +29,7 @@ type StoreOptions struct {
 	IndexMemory    int64
 	OpenFiles      int
 	Mappings       int
+	Slog           *slog.Logger
 }
 
 // Options are a user's, and those that only this module may set.
@@ -54,6 +57,12 @@ func (o *Options) complete() error {
 	}
 	if o.CleanerThreads > maxCleanerThreads {
 		return fmt.Errorf("%w: Options.CleanerThreads is %d; use at most %d", errs.ErrInvalid, o.CleanerThreads, maxCleanerThreads)
+	}
+	if o.Slog != nil {
+		if o.Logger != nil {
+			return fmt.Errorf("%w: Options has both a Logger and a Slog; set one", errs.ErrInvalid)
+		}
+		o.Logger, o.Slog = logqueue.FromSlog(o.Slog), nil
 	}
 	o.CheckInterval = cmp.Or(o.CheckInterval, 15*time.Second)
 	o.CleanerThreads = cmp.Or(o.CleanerThreads, 1)

@@ -123,7 +123,7 @@ func (s *scheduler) serve(job table.Job, work func() time.Duration) {
 }
 
 func (s *scheduler) startWorkers(cleaners int) {
-	for _, job := range []table.Job{table.JobFlush, table.JobSweep, table.JobIndex, table.JobMerge, table.JobRetain} {
+	for _, job := range []table.Job{table.JobFlush, table.JobSweep, table.JobIndex, table.JobMerge, table.JobRetain, table.JobExpire} {
 		timers := &timers{at: map[manifest.Key]time.Time{}}
 		s.serve(job, func() time.Duration { return s.stepDue(job, timers) })
 	}

@@ -40,17 +40,30 @@ func keysOf(entries []manifest.Entry, err error) ([]manifest.Key, error) {
 
 // Table is Partition for a table that must have only partition 0.
 func (m *Manager) Table(name string, s *settings.Settings) (*table.Table, error) {
-	if err := m.tables.usable(); err != nil {
+	if err := m.checkSingle(name); err != nil {
 		return nil, err
-	}
-	several, err := m.backend.hasSeveral(name)
-	if err != nil {
-		return nil, err
-	}
-	if several {
-		return nil, fmt.Errorf("%w: table %s has several partitions; open each with Partition", errs.ErrInvalid, name)
 	}
 	return m.Partition(manifest.Key{Name: name}, s)
+}
+
+// EnsureTable is Ensure for such a table.
+func (m *Manager) EnsureTable(name string, s settings.Settings) (*table.Table, error) {
+	key := manifest.Key{Name: name}
+	if err := cmp.Or(key.Validate(), m.checkSingle(name)); err != nil {
+		return nil, err
+	}
+	return m.Ensure(key, s)
+}
+
+func (m *Manager) checkSingle(name string) error {
+	if err := m.tables.usable(); err != nil {
+		return err
+	}
+	several, err := m.backend.hasSeveral(name)
+	if several && err == nil {
+		return fmt.Errorf("%w: table %s has several partitions; open each with Partition", errs.ErrInvalid, name)
+	}
+	return err
 }
 
 // Partition opens or creates a partition. Settings that are not nil replace the stored ones.
@@ -114,6 +127,7 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 	if err == nil {
 		m.jobs.wakeFor(table.JobFlush, key)
 		m.jobs.wakeFor(table.JobIndex, key)
+		m.jobs.wakeFor(table.JobExpire, key)
 	}
 	return t, err
 }

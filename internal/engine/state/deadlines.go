@@ -8,6 +8,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 // maxSightings bounds how many steps back of the clock are told apart.
@@ -84,4 +85,39 @@ func (s *State) Expired(r *batch.Record, clock *Instant) bool {
 		return clock.passed(deadline, r.Offset)
 	}
 	return s.opts.deadlines.passed(deadline, r.Offset, s.End)
+}
+
+// TakeDeadlines pins the current state, and returns the earliest deadline that has been applied since the last call.
+func (m *Machine) TakeDeadlines() (s *State, earliest int64, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s, err = m.PinLast()
+	if err == nil {
+		earliest, m.newDeadline = m.newDeadline, math.MaxInt64
+	}
+	return s, earliest, err
+}
+
+// AwaitDeadline has OnDeadline called, once, if a value that TakeDeadlines has not told of expires before a time.
+func (m *Machine) AwaitDeadline(ms int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.awaited = ms
+	m.tellOfDeadlineLocked()
+}
+
+func (m *Machine) tellOfDeadlineLocked() {
+	if m.newDeadline < m.awaited && m.opts.OnDeadline != nil {
+		m.awaited = math.MinInt64
+		m.opts.OnDeadline()
+	}
+}
+
+// Expiries is keyindex.Index.Expiries for the records from an offset on.
+func (s *State) Expiries(page []keyindex.Expiry, first keyindex.Expiry, from int64) (found []keyindex.Expiry, err error) {
+	err = s.withIndex(func(ix *keyindex.Index) (err error) {
+		found, err = ix.Expiries(page, first, max(from, s.Start()), s.End)
+		return err
+	})
+	return found, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -35,6 +36,8 @@ type Options struct {
 	Poll func() error
 	// OnIndexDue says that an Indexer has work. It must not block.
 	OnIndexDue func()
+	// OnDeadline, if set, says that a value expires before the time given to AwaitDeadline. It must not block.
+	OnDeadline func()
 
 	deadlines *deadlineClock
 }
@@ -80,11 +83,13 @@ type Machine struct {
 	applier       partition.Reader
 	prefixWaiters prefixWaiters
 	progress      catchUpProgress
+	// newDeadline is the earliest of those applied since the last TakeDeadlines. One before awaited is news.
+	newDeadline, awaited int64
 }
 
 // Load returns a machine that has the state of source. The caller still has to close source.
 func Load(source partition.Source, opts Options) (*Machine, error) {
-	m := &Machine{opts: opts, source: source, poller: make(chan struct{}, 1)}
+	m := &Machine{opts: opts, source: source, poller: make(chan struct{}, 1), newDeadline: math.MaxInt64, awaited: math.MaxInt64}
 	m.opts.deadlines = &deadlineClock{clock: opts.Env.Clock}
 	if opts.Memory == nil {
 		m.opts.Memory = NewMemory(DefaultMemory)
@@ -195,10 +200,11 @@ func (m *Machine) applyLocked(draft *State, r *partition.Reader) error {
 		if m.opts.Observer != nil {
 			m.opts.Observer.Observe(r.Batch)
 		}
-		erasureEnd := draft.index.Load().Active().Add(r, noteKey)
-		if erasureEnd > 0 {
+		added := draft.index.Load().Active().Add(r, noteKey)
+		m.newDeadline = min(m.newDeadline, added.Deadline)
+		if added.ErasureEnd > 0 {
 			m.erasedAt.CompareAndSwap(0, m.Clock().Now().UnixMilli())
-			draft.ErasureEnd = max(draft.ErasureEnd, erasureEnd)
+			draft.ErasureEnd = max(draft.ErasureEnd, added.ErasureEnd)
 		}
 	}
 	draft.End = r.Reached()
@@ -279,6 +285,7 @@ func (m *Machine) publishLocked(next *State, skipped bool) {
 		}
 		old.Release()
 	}
+	m.tellOfDeadlineLocked()
 	m.changed.Wake()
 	m.prefixWaiters.wake()
 }

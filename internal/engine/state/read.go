@@ -60,23 +60,28 @@ func (s *State) Offset(key string) (int64, error) {
 // IsValueAt reports whether r, a record of the log that has a value, was its key's last as of end, and has not been
 // erased since.
 func (s *State) IsValueAt(r *batch.Record, end int64) (bool, error) {
-	key, latest := unsafe.String(unsafe.SliceData(r.Key), len(r.Key)), false
+	if latest, err := s.IsLatest(r.Key, r.Offset, end); !latest {
+		return false, err
+	}
+	return s.Visible(r)
+}
+
+// IsLatest reports whether the record at an offset, which has that key, is the key's last below end.
+func (s *State) IsLatest(key []byte, offset, end int64) (latest bool, _ error) {
+	name := unsafe.String(unsafe.SliceData(key), len(key))
 	err := s.withIndex(func(ix *keyindex.Index) (err error) {
-		v, certainty := ix.Guess(key, end)
-		if certainty == keyindex.IfKeyMatches && v.Offset == r.Offset {
+		v, certainty := ix.Guess(name, end)
+		if certainty == keyindex.IfKeyMatches && v.Offset == offset {
 			latest = true
 			return nil
 		}
 		if certainty != keyindex.Exact {
-			v, err = ix.Latest(key, end)
+			v, err = ix.Latest(name, end)
 		}
-		latest = v.Kind != 0 && v.Offset == r.Offset
+		latest = v.Kind != 0 && v.Offset == offset
 		return err
 	})
-	if !latest || err != nil {
-		return false, err
-	}
-	return s.Visible(r)
+	return latest && err == nil && offset >= s.Start(), err
 }
 
 // Get gives use the key's value as of a point, and reports whether it has one.

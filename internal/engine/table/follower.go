@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
@@ -73,8 +74,10 @@ func (f *follower) sync() error                   { return nil }
 
 func (f *follower) step(context.Context, Job) (time.Duration, error) { return 0, nil }
 
-func (f *follower) mayWrite() bool { return false }
-func (f *follower) atRest() bool   { return true }
+func (f *follower) mayWrite() bool    { return false }
+func (f *follower) atRest() bool      { return true }
+func (f *follower) nextExpiry() int64 { return math.MaxInt64 }
+
 func (f *follower) status() Status {
 	return Status{Err: errors.Join(f.table.meters.failure(), retentionHeldBack(f.table.states.Last(), f.table.now()))}
 }

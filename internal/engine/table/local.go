@@ -19,7 +19,7 @@ func Open(dir string, opts Options) (*Table, error) {
 		return nil, err
 	}
 	w.queue = commit.NewQueue(w.states, &w.producers, &localSink{writer: w})
-	w.compaction.drain = w.queue.Drain
+	w.compaction.drain, w.reaper = w.queue.Drain, newReaper(w, func() bool { return true })
 	return newTable(opts, w.states, w.meters, local{w}), nil
 }
 

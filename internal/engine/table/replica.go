@@ -41,6 +41,7 @@ func OpenReplica(dir string, remote Remote, opts Options) (*Table, error) {
 		return nil, err
 	}
 	w.queue = commit.NewQueue(w.states, &w.producers, remote)
+	w.reaper = newReaper(w, remote.Claimed)
 	t := newTable(opts, w.states, w.meters, replica{w, remote})
 	if err := remote.Start(&Feed{w}); err != nil {
 		return nil, errors.Join(err, t.Close())

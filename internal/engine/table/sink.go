@@ -10,6 +10,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
@@ -32,9 +33,14 @@ func (s *localSink) Append(accepted, _ []*commit.Write) (int, error) {
 		return 0, err
 	}
 	defer s.opts.Reserve.EndWrite()
-	entries, sync := s.entries[:0], false
+	entries, sync, expires := s.entries[:0], false, false
 	for _, w := range accepted {
-		entries, sync = append(entries, partition.Entry{Batch: w.Batch}), sync || w.Sync
+		entries, sync, expires = append(entries, partition.Entry{Batch: w.Batch}), sync || w.Sync, expires || w.Expires
+	}
+	if expires && !s.states.Last().Set.Meta.Expiry.Used {
+		if err := s.log.UpdateMeta(func(m *logmeta.Meta) { m.Expiry.Used = true }); err != nil {
+			return 0, err
+		}
 	}
 	n, err := s.append(entries, sync)
 	for _, w := range accepted[:n] {

@@ -26,6 +26,8 @@ const (
 	JobClean
 	// JobRetain applies retention, and rolls an idle log whose deadline needs the cleaner.
 	JobRetain
+	// JobExpire writes the tombstones of values that have expired.
+	JobExpire
 	// JobCount is the number of jobs.
 	JobCount
 )

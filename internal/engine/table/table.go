@@ -83,6 +83,7 @@ type role interface {
 	catchUp(context.Context) error
 	status() Status
 	atRest() bool
+	nextExpiry() int64
 
 	// These run under the table's lifetime, so Close waits for them.
 	step(context.Context, Job) (again time.Duration, err error)

@@ -12,20 +12,22 @@ import (
 // time in milliseconds until which it will have none.
 func (t *Table) Visit() (until int64, idle bool) {
 	began := t.now()
-	err := t.Step(JobRetain)
+	err := cmp.Or(t.Step(JobExpire), t.Step(JobRetain))
 	if _, due := t.Assess(); due || err != nil || !t.role.atRest() {
 		return 0, false
 	}
 	if err := cmp.Or(t.Step(JobIndex), t.Step(JobSweep)); err != nil || !t.role.atRest() {
 		return 0, false
 	}
-	return nextWork(t.states.Last(), began), true
+	return min(nextWork(t.states.Last(), began), t.role.nextExpiry()), true
 }
 
 // atRest reports whether closing would cut no long work short.
 func (w *writer) atRest() bool {
-	return len(w.compaction.running) == 0 && !w.opts.Reserve.Short() && w.indexer.AtRest()
+	return len(w.compaction.running) == 0 && !w.opts.Reserve.Short() && w.indexer.AtRest() && w.nextExpiry() > w.now()
 }
+
+func (w *writer) nextExpiry() int64 { return w.reaper.awaited.Load() }
 
 // nextWork returns the first time, from a given one on, at which retention or the cleaner may judge s differently.
 func nextWork(s *state.State, from int64) int64 {

@@ -25,6 +25,7 @@ type writer struct {
 	queue      *commit.Queue
 	indexer    *state.Indexer
 	compaction *compaction
+	reaper     *reaper
 	meters     *meters
 
 	cursorBytes   atomic.Int64 // A trim may have to write this much again, or a little less.
@@ -33,7 +34,7 @@ type writer struct {
 	warnedExpired atomic.Bool
 }
 
-// openWriter recovers the log in dir, and loads its state. The caller must give it a queue.
+// openWriter recovers the log in dir, and loads its state. The caller must give it a queue and a reaper.
 func openWriter(dir string, opts Options, replica bool) (w *writer, err error) {
 	w = &writer{opts: opts, meters: &meters{logger: opts.Logger}}
 	w.log, err = partition.Open(dir, partition.Options{
@@ -52,7 +53,7 @@ func openWriter(dir string, opts Options, replica bool) (w *writer, err error) {
 	}
 	w.states, err = state.Load(w.log, state.Options{
 		Name: opts.Name, Env: opts.Env, Logger: opts.Logger, Cache: opts.Cache, Memory: opts.Memory,
-		Observer: &w.producers, OnIndexDue: func() { opts.Wake(JobIndex) },
+		Observer: &w.producers, OnIndexDue: func() { opts.Wake(JobIndex) }, OnDeadline: func() { opts.Wake(JobExpire) },
 	})
 	if err != nil {
 		return nil, errors.Join(err, w.log.Close())
@@ -132,6 +133,8 @@ func (w *writer) step(ctx context.Context, job Job) (time.Duration, error) {
 			return 0, nil
 		}
 		return 0, w.indexer.Merge(ctx, false)
+	case JobExpire:
+		return w.reaper.step(ctx)
 	case JobClean:
 		return 0, w.compaction.cleanWhatIsDue(ctx)
 	default:
@@ -161,7 +164,7 @@ func (w *writer) storeSettings(s settings.Settings) error {
 func (w *writer) close(keep bool) error {
 	w.queue.Drain() // Later groups see that the table is closing.
 	if keep && w.log.CheckFiles() == nil {
-		if err := w.indexer.SaveForClose(); err != nil {
+		if err := errors.Join(w.indexer.SaveForClose(), w.reaper.saveForClose()); err != nil {
 			w.opts.Logger.Warn("the key index was not saved, so the next opening will be slower", "error", err)
 		}
 	}

@@ -9,6 +9,11 @@ const CursorPrefix = ReservedPrefix + "cursor/"
 // EraseHeaders are the headers of a tombstone that takes its key's past with it.
 var EraseHeaders = Headers(nil).Add(ReservedPrefix+"erase", nil)
 
+// ExpiredHeaders are those of the tombstone that follows a value's deadline.
+var ExpiredHeaders = Headers(nil).Add(expiredHeader, nil)
+
+const expiredHeader = ReservedPrefix + "expired"
+
 // Reserved reports whether a key belongs to foldlog itself.
 func Reserved[K string | []byte](key K) bool {
 	return len(key) >= len(ReservedPrefix) && key[0] == 0 && string(key[:len(ReservedPrefix)]) == ReservedPrefix
@@ -37,9 +42,28 @@ func (r *Record) Deadline() (ms int64, expires bool) {
 
 func (h Headers) deadline() (ms int64, expires bool) {
 	for key, value := range h.All() {
-		if string(key) == expiresHeader && len(value) == 8 {
+		if IsDeadline(key, value) {
 			return int64(be.Uint64(value)), true
 		}
 	}
 	return 0, false
+}
+
+// Expires reports whether r is the tombstone of a value that has expired.
+func (r *Record) Expires() bool {
+	return r.Value == nil && r.Key != nil && string(r.Headers) == string(ExpiredHeaders)
+}
+
+// IsDeadline reports whether a header is the one that WithDeadline adds.
+func IsDeadline(key, value []byte) bool { return string(key) == expiresHeader && len(value) == 8 }
+
+// HasDeadline reports whether any of the batch's values expires. It decodes them all.
+func (b Batch) HasDeadline() bool {
+	var it Records
+	for it.Reset(b); it.Next(); {
+		if _, expires := it.Deadline(); expires {
+			return true
+		}
+	}
+	return false
 }

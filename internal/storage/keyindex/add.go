@@ -2,6 +2,7 @@ package keyindex
 
 import (
 	"hash/maphash"
+	"math"
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -15,35 +16,47 @@ type addition struct {
 	memtableEntry
 }
 
+// Added is what else a batch has brought.
+type Added struct {
+	ErasureEnd int64 // It is one above the last erasure, or 0.
+	Deadline   int64 // It is the earliest, or math.MaxInt64.
+}
+
 // Add notes the records of the batch that r has moved to, whose offsets are above all before them.
-// It shows each key to seeKey, unless that is nil, and returns one above the last erasure, or 0.
-func (d *Memtable) Add(r *partition.Reader, seeKey func([]byte)) (erasureEnd int64) {
+// It shows each key to seeKey, unless that is nil.
+func (d *Memtable) Add(r *partition.Reader, seeKey func([]byte)) Added {
+	added := Added{Deadline: math.MaxInt64}
 	d.logBytes.Add(max(r.Batch.Size(), int64(r.PayloadSize())))
 	if len(d.predecoded) > 0 && &d.predecoded[0] == &r.Batch[0] && d.group[0].offset == r.Batch.BaseOffset() {
-		return d.addGroup(seeKey)
+		d.addGroup(seeKey, &added)
+		return added
 	}
 	d.forget()
 	for more := true; more; {
 		more = d.gather(r)
-		erasureEnd = max(erasureEnd, d.addGroup(seeKey))
+		d.addGroup(seeKey, &added)
 	}
-	return erasureEnd
+	return added
 }
 
 // addGroup is Add for the records in the group, which it empties.
-func (d *Memtable) addGroup(seeKey func([]byte)) (erasureEnd int64) {
+func (d *Memtable) addGroup(seeKey func([]byte), added *Added) {
 	for i := range d.group {
 		a := &d.group[i]
-		if seeKey != nil && !isDerived(a.bytes) {
-			seeKey(a.bytes)
-		}
 		d.add(a.bytes, a.tag, a.memtableEntry)
-		if a.kind == Erasure {
-			erasureEnd = a.offset + 1
+		switch {
+		case a.kind == Value || !isDerived(a.bytes):
+			if seeKey != nil {
+				seeKey(a.bytes)
+			}
+		case a.kind == Erasure:
+			added.ErasureEnd = a.offset + 1
+		default:
+			added.Deadline = min(added.Deadline, deadlineOf(a.bytes))
+			d.hasDeadlines.Store(true)
 		}
 	}
 	d.forget()
-	return erasureEnd
 }
 
 // forget empties the group, which points into a batch.

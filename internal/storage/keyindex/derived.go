@@ -38,6 +38,10 @@ func deadlineKey(ms int64) []byte {
 	return binary.BigEndian.AppendUint64([]byte(deadlinePrefix), uint64(ms)^1<<63)
 }
 
+func deadlineOf(key []byte) int64 {
+	return int64(binary.BigEndian.Uint64(key[len(deadlinePrefix):]) ^ 1<<63)
+}
+
 // ErasedAt returns the offset of the key's last erasure below end, or -1.
 func (ix *Index) ErasedAt(key string, end int64) (int64, error) {
 	v, err := ix.Latest(erasurePrefix+key, end)
@@ -56,28 +60,32 @@ type Expiry struct {
 	Version
 }
 
-// Expiries appends to page, until that is full, the expiring records below end, in order of deadline and then
-// of offset. It starts at the given deadline and offset.
-func (ix *Index) Expiries(page []Expiry, deadline, offset, end int64) ([]Expiry, error) {
-	from := string(deadlineKey(deadline))
-	it := ix.Iterate(Range{From: from, To: deadlinePrefix + "\xff\xff\xff\xff\xff\xff\xff\xff\xff"}, end)
-	var versions []Version
+// Expiries appends to page, until that is full, the expiring records in [from, end), in order of deadline and then
+// of offset. It starts at the deadline and the offset of first.
+func (ix *Index) Expiries(page []Expiry, first Expiry, from, end int64) ([]Expiry, error) {
+	later := &Index{Runs: slices.DeleteFunc(slices.Clone(ix.Runs), func(r *Run) bool { return r.End <= from })}
+	for _, d := range ix.Memtables {
+		if d.hasDeadlines.Load() { // The others are spared being sorted.
+			later.Memtables = append(later.Memtables, d)
+		}
+	}
+	firstKey := string(deadlineKey(first.Deadline))
+	it := later.Iterate(Range{From: firstKey, To: derivedPrefix + "u"}, end)
+	versions := make([]Version, 0, cap(page))
 	for len(page) < cap(page) && it.Next() {
-		if len(it.Key) != len(from) {
-			return nil, ErrDamaged
+		lowest := from
+		if string(it.Key) == firstKey {
+			lowest = max(from, first.Offset)
 		}
-		if string(it.Key) != from {
-			offset = 0
+		if len(it.Key) != len(firstKey) || it.Version.Offset < lowest {
+			continue
 		}
-		room := cap(page) - len(page)
-		var err error
-		versions, err = ix.Versions(slices.Grow(versions[:0], room)[:0:room], string(it.Key), offset, end, false)
+		versions, err := later.Versions(versions[:0:cap(page)-len(page)], string(it.Key), lowest, end, false)
 		if err != nil {
 			return nil, err
 		}
-		ms := int64(binary.BigEndian.Uint64(it.Key[len(deadlinePrefix):]) ^ 1<<63)
 		for _, v := range versions {
-			page = append(page, Expiry{ms, v})
+			page = append(page, Expiry{deadlineOf(it.Key), v})
 		}
 	}
 	return page, it.Err()

@@ -29,6 +29,7 @@ type Memtable struct {
 	arena   arena
 	// logBytes counts the batches as they are after decompression, and keyBytes the distinct keys.
 	logBytes, keyBytes atomic.Int64
+	hasDeadlines       atomic.Bool
 	order              order
 
 	// Only the goroutine that adds uses these.

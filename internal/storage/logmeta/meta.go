@@ -60,6 +60,9 @@ type Meta struct {
 	Lineage  Lineage  `msgpack:"lineage"`
 	Replica  Replica  `msgpack:"replica,omitempty"`
 
+	// Expiry says how far expired values have been given their tombstones.
+	Expiry Expiry `msgpack:"expiry,omitempty"`
+
 	// Producers is the state of idempotent producers, made by the batches below ProducersEnd.
 	Producers    []Producer `msgpack:"producers,omitempty"`
 	ProducersEnd int64      `msgpack:"producers_end,omitempty"`
