@@ -39,7 +39,7 @@ func narrowRuns() []narrowRun {
 			setup: filled(small),
 			script: []step{
 				on(one, writeBatch), on(one, follow), on(one, openView), loseToARestore(writeBatch, writeBatch, compact),
-				loseToARestore(eraseAny), loseToARestore(trimALittle, trimALittle),
+				loseToARestore(eraseAny), loseToARestore(trimSomewhere),
 			},
 		}, 6},
 		{"restores under a follower", plan{
@@ -71,7 +71,10 @@ func narrowRuns() []narrowRun {
 }
 
 func TestNarrowRuns(t *testing.T) {
-	const seeds = 30
+	seeds := uint64(30)
+	if testing.Short() {
+		seeds = 3
+	}
 	first := testutil.Seed(t)
 	for _, narrow := range narrowRuns() {
 		t.Run(narrow.name, func(t *testing.T) {
