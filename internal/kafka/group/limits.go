@@ -16,7 +16,7 @@ const (
 	// MaxCommitMetadata bounds the text that a client stores with a commit.
 	MaxCommitMetadata = 4096
 
-	minSession = time.Second
+	minSession = 6 * time.Second
 	maxSession = 30 * time.Minute
 )
 
