@@ -1,6 +1,8 @@
 package manager
 
 import (
+	"cmp"
+
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
@@ -65,7 +67,7 @@ func (f forwarding) close() error {
 // Ensure opens a partition, and gives it the settings only if it has to create it. Unlike Partition,
 // it spares those of a table that someone else has just made.
 func (m *Manager) Ensure(key manifest.Key, s settings.Settings) (*table.Table, error) {
-	if err := s.Validate(); err != nil {
+	if err := cmp.Or(key.Validate(), s.Validate()); err != nil {
 		return nil, err
 	}
 	return m.table(key, &s)

@@ -55,6 +55,8 @@ func TestGroupsLieOutsideUsersNamesAndOutliveAnOlderRelease(t *testing.T) {
 	assert.Empty(t, keys)
 	_, err = m.Partition(manifest.Groups, nil)
 	assert.ErrorIs(t, err, errs.ErrInvalid)
+	_, err = m.Ensure(manifest.Groups, settings.Settings{})
+	assert.ErrorIs(t, err, errs.ErrInvalid)
 	assert.ErrorIs(t, m.Drop(manifest.Groups.Name), errs.ErrInvalid)
 	require.NoError(t, m.Close())
 

@@ -37,6 +37,7 @@ type group struct {
 	snapshot
 	phase    phase
 	deadline time.Time // of joining, or of syncing
+	gathered time.Time // No generation begins before it.
 	// invited are the ids that have been given out, and until when their clients may join with them.
 	invited map[string]time.Time
 	// unsaved says that the group has become stable or empty, or has a new static member.
@@ -217,6 +218,12 @@ func (g *group) overdue(now time.Time) bool {
 	return (g.phase == joining || g.phase == syncing) && !now.Before(g.deadline)
 }
 
+// allJoined reports whether a rebalance has no one left to wait for.
+func (g *group) allJoined(now time.Time) bool {
+	gathering := len(g.Members) > 0 && now.Before(g.gathered)
+	return g.phase == joining && !gathering && g.first(func(m *member) bool { return m.joining == nil }) == nil
+}
+
 // due reports whether tick has anything to do.
 func (g *group) due(now time.Time) bool {
 	for _, until := range g.invited {
@@ -224,7 +231,7 @@ func (g *group) due(now time.Time) bool {
 			return true
 		}
 	}
-	return g.overdue(now) || g.first(func(m *member) bool { return m.expired(now) }) != nil
+	return g.overdue(now) || g.allJoined(now) || g.first(func(m *member) bool { return m.expired(now) }) != nil
 }
 
 // tick removes those whose time is up.

@@ -47,6 +47,19 @@ func TestRebalanceStepByStep(t *testing.T) {
 	assert.Equal(t, r.at("t", 1), r.commits())
 }
 
+func TestMembersThatStartTogetherShareTheFirstGeneration(t *testing.T) {
+	r := newRig(t)
+	r.quota.gather = defaultLimits.gather
+	a, b := r.client(), r.client()
+	require.NoError(t, a.join())
+	r.pass(defaultLimits.gather - 1)
+	require.NoError(t, b.join())
+	require.Equal(t, errWaiting, a.joinAnswer())
+	r.pass(1)
+	require.NoError(t, a.joinAnswer())
+	assert.Len(t, a.joined.Members, 2)
+}
+
 func TestOnlyALeaderOrNewMetadataStartsARebalance(t *testing.T) {
 	r := newRig(t)
 	a, b := r.pair(r.client(), r.client())

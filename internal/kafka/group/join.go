@@ -157,6 +157,9 @@ func (g *group) elect() (winner string) {
 
 // rebalance has the group be joining, and moves it on if it has no one left to wait for.
 func (g *group) rebalance(now time.Time) {
+	if g.phase == empty {
+		g.gathered = now.Add(g.quota.gather)
+	}
 	if g.phase != joining {
 		g.phase, g.deadline = joining, now.Add(g.patience())
 		for _, m := range g.Members {
@@ -168,7 +171,7 @@ func (g *group) rebalance(now time.Time) {
 	if g.overdue(now) {
 		// A static member keeps its place for as long as its session lasts.
 		g.remove(now, func(m *member) bool { return m.joining == nil && m.Instance == nil })
-	} else if g.first(func(m *member) bool { return m.joining == nil }) != nil {
+	} else if !g.allJoined(now) {
 		return
 	}
 	g.startGeneration(now)

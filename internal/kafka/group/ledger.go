@@ -177,5 +177,8 @@ func (l ledger) validCommits(prefix string) (commits []Commit, err error) {
 
 // ReadCommits returns the commits of every group, and needs neither a Coordinator nor a writable store.
 func ReadCommits(store *manager.Manager) ([]Commit, error) {
+	if kind := store.Kind(); kind == manager.Replica || kind == manager.Broker {
+		return nil, nil // Their groups are Kafka's.
+	}
 	return ledger{store}.validCommits(commitPrefix)
 }

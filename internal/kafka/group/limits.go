@@ -24,6 +24,9 @@ const (
 type limits struct {
 	groups      int
 	each, total load
+	// gather is how long a group that was empty waits for more members. Of those that start together,
+	// the first would otherwise begin on every partition, only to give most of them up.
+	gather time.Duration
 }
 
 // A load is what members take: their number, and the bytes of their names, metadata and assignments.
@@ -31,6 +34,7 @@ type load struct{ members, bytes int64 }
 
 var defaultLimits = limits{
 	groups: 10_000,
+	gather: 500 * time.Millisecond,
 	each:   load{members: 1000, bytes: 8 << 20}, // A group is saved as one batch.
 	total:  load{members: 10_000, bytes: 64 << 20},
 }

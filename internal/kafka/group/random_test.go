@@ -70,6 +70,7 @@ func TestRandomRuns(t *testing.T) {
 
 func runAtRandom(t *testing.T, random *rand.Rand) {
 	r, actors := newRig(t), make([]*actor, 1+random.IntN(5))
+	r.quota.gather = time.Duration(random.IntN(2)) * defaultLimits.gather
 	restart := func(i int) {
 		c := r.client()
 		if i%2 == 1 {
@@ -152,4 +153,24 @@ func (r *rig) checkLoad() {
 		}
 	}
 	require.Equal(r.t, sum, load{r.quota.members.Load(), r.quota.bytes.Load()})
+}
+
+// BenchmarkRebalanceOfTheLargestGroup has every member join and sync once.
+func BenchmarkRebalanceOfTheLargestGroup(b *testing.B) {
+	r := newRig(b)
+	r.quota.gather = defaultLimits.gather
+	var clients []*client
+	for range defaultLimits.each.members {
+		c := r.client()
+		require.NoError(b, c.join())
+		clients = append(clients, c)
+	}
+	r.pass(defaultLimits.gather)
+	for _, c := range clients {
+		require.NoError(b, c.joinAnswer())
+	}
+	for b.Loop() {
+		clients[0].metadata += "."
+		r.settle(clients...)
+	}
 }

@@ -25,12 +25,12 @@ var nobody = Identity{Generation: -1}
 // A rig is a coordinator on a simulated disk and clock. Every call returns at once.
 type rig struct {
 	*Coordinator
-	t     *testing.T
+	t     testing.TB
 	disk  *simfs.Disk
 	store *manager.Manager
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t testing.TB) *rig {
 	r := &rig{t: t, disk: simfs.New(1)}
 	r.disk.ActLikeWindows() // or each active segment's mapping would be allocated in full
 	r.open()
@@ -43,6 +43,7 @@ func (r *rig) open() {
 	r.store, err = manager.Open("/store", manager.Options{Env: r.disk.Start().Env(), Manual: true})
 	require.NoError(r.t, err)
 	r.Coordinator = New(r.store, hclog.NewNullLogger())
+	r.quota.gather = 0
 }
 
 func (r *rig) powerCut() {

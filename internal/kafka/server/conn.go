@@ -226,17 +226,26 @@ func (c *conn) begin(r request) []byte {
 }
 
 func (c *conn) reply(ctx context.Context, r request, response kmsg.Response) error {
+	out, err := c.encode(r, response)
+	if err != nil {
+		return err
+	}
+	return c.send(ctx, piece{bytes: out})
+}
+
+// encode counts the memory of a response that outgrows the connection's own buffer.
+func (c *conn) encode(r request, response kmsg.Response) ([]byte, error) {
 	response.SetVersion(r.version)
 	out := response.AppendTo(c.begin(r))
 	if out == nil {
-		return fmt.Errorf("%w: a name in a %s request is too long to send back", errBadRequest, r.key.Name())
+		return nil, fmt.Errorf("%w: a name in a %s request is too long to send back", errBadRequest, r.key.Name())
 	}
 	if cap(out) <= bufferBytes {
 		c.out = out
 	} else {
 		c.overdraw(int64(cap(out)))
 	}
-	return c.send(ctx, piece{bytes: out})
+	return out, nil
 }
 
 // send writes a response, whose first piece starts with what begin returned.

@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -88,7 +87,7 @@ func TestEveryOfferedVersionIsAnswered(t *testing.T) {
 		require.GreaterOrEqual(t, i, 0, "no sample of %s", kmsg.NameForKey(offered.ApiKey))
 		for r, version := samples()[i], offered.MinVersion; version <= offered.MaxVersion; version++ {
 			if join, ok := r.(*kmsg.JoinGroupRequest); ok {
-				join.Group = fmt.Sprint(version) // A second member would wait for the first.
+				join.MemberID = "unknown" // A new member would wait for others.
 			}
 			r.SetVersion(version)
 			w.ask(r)

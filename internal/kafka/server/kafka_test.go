@@ -125,7 +125,8 @@ func TestKafkaClientsThatNeedMissingFeaturesFail(t *testing.T) {
 	needKcat(t)
 	n := startNode(t)
 	n.table("t", nil)
-	out, err := n.kcat("", "-G", "g", "t")
+	readOnly := startNodeIn(t, n.dir, &store.Options{ReadOnly: true}, defaultLimits)
+	out, err := readOnly.kcat("", "-G", "g", "t")
 	assert.Error(t, err)
 	assert.Contains(t, out, noGroups)
 	out, err = n.kcat("v\n", "-P", "-t", "t", "-X", "transactional.id=x")
@@ -134,7 +135,7 @@ func TestKafkaClientsThatNeedMissingFeaturesFail(t *testing.T) {
 
 	// The console consumer reports an error and ends; had it hung, it would have been killed.
 	for want, properties := range map[string][]string{
-		"UnsupportedVersionException": {"group.protocol=classic"},
+		"UnsupportedVersionException": {"group.protocol=consumer"},
 		"SslAuthenticationException":  {"security.protocol=SSL"},
 		"UnsupportedSaslMechanismException": {"security.protocol=SASL_PLAINTEXT", "sasl.mechanism=PLAIN",
 			`sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="u" password="p";`},

@@ -26,6 +26,7 @@ const (
 	maxInflaters = 4 // produced batches being decompressed
 	maxSifters   = 8 // runs of a segment being checked for a fetch
 	maxSearches  = 4 // lookups by time
+	maxListings  = 2 // bulky responses being made
 
 	// maxLogins bounds the cores that the checking of passwords can take.
 	maxLogins = 1
@@ -89,6 +90,17 @@ func (c *conn) reserve(ctx context.Context, n int64, deadline time.Time) error {
 			return fmt.Errorf("%w: no memory came free for it in %v", errBadRequest, c.limits.transfer)
 		}
 		if err := c.makeRoom(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitBalance waits while the memory is overdrawn. Only a response that is being sent overdraws it,
+// so that ends with the sending, or when makeRoom closes its connection.
+func (s *Server) awaitBalance(ctx context.Context) error {
+	for s.memory.used.Load() > s.limits.memory {
+		if err := s.makeRoom(ctx); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/kafka/group"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -131,4 +133,33 @@ func TestClientThatReadsNothingDelaysNoOne(t *testing.T) {
 	w.mustProduce("t", batchOf(batch.None, record("k", "small")))
 	require.NoError(t, table.Compact(t.Context()))
 	assert.Equal(t, []string{"1 k=small"}, lines(w.drain("t", 0, 1<<20)))
+}
+
+func TestUnreadListingsDoNotPileUp(t *testing.T) {
+	const groups, metadata = 16, 900 << 10 // A listing is more than a socket's buffers take.
+	n := startLimited(t, func(l *limits) { l.stall, l.transfer, l.memory = 20*time.Millisecond, time.Hour, 8<<20 })
+	w, r := n.dial(), kmsg.NewPtrDescribeGroupsRequest()
+	var answers []<-chan *kmsg.JoinGroupResponse
+	for i := range groups {
+		join := joinOf(fmt.Sprint(i))
+		join.Protocols[0].Metadata = make([]byte, metadata)
+		answer, err := n.groups.Join(group.Caller{}, join)
+		require.NoError(t, err)
+		r.Groups, answers = append(r.Groups, join.Group), append(answers, answer)
+	}
+	for i, answer := range answers {
+		joined := <-answer
+		w.ask(&kmsg.SyncGroupRequest{Group: r.Groups[i], MemberID: joined.MemberID, Generation: joined.Generation})
+	}
+	for range 20 {
+		n.dial().write(frameOf(r))
+	}
+	var peak int64
+	require.Eventually(t, func() bool {
+		peak = max(peak, n.memory.used.Load())
+		n.conns.mu.Lock()
+		defer n.conns.mu.Unlock()
+		return peak > n.limits.memory && len(n.conns.all) <= 1+maxListings
+	}, patience, time.Millisecond)
+	assert.Less(t, peak, n.limits.memory+maxListings*2*groups*metadata)
 }

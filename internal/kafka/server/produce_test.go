@@ -214,7 +214,7 @@ func TestDialectsThatJavaCannotReadAreRefused(t *testing.T) {
 		require.Equal(t, kerr.InvalidRecord.Code, answer.ErrorCode)
 		return *answer.ErrorMessage
 	}
-	assert.Contains(t, refusal(as(batch.Snappy, s2.EncodeBetter(nil, payload))), "S2")
+	assert.Contains(t, refusal(as(batch.Snappy, s2.EncodeBetter(nil, payload))), "S2") //nolint:staticcheck // Clients still send it.
 	assert.Contains(t, refusal(as(batch.LZ4, slices.Concat([]byte("\x50\x2a\x4d\x18\x00\x00\x00\x00"), frame))), "one standard frame")
 	const linkedHeader = "\x04\x22\x4d\x18\x40\x40\xc0"
 	assert.Contains(t, refusal(as(batch.LZ4, slices.Concat([]byte(linkedHeader), frame[len(linkedHeader):]))), "linked")

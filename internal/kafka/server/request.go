@@ -18,6 +18,7 @@ type api struct {
 	answer      func(*conn, context.Context, request) error
 
 	flexibleFrom int16
+	bulky        bool
 	ofGroups     bool // It is offered only where there is a coordinator.
 }
 
@@ -48,7 +49,7 @@ func init() {
 		decoded(0, 7, (*conn).createTopics),
 		decoded(0, 6, (*conn).deleteTopics),
 		decoded(0, 5, (*conn).initProducerID),
-		decoded(0, 4, (*conn).describeConfigs),
+		bulky(decoded(0, 4, (*conn).describeConfigs)),
 		decoded(0, 4, (*conn).describeLogDirs),
 		decoded(0, 3, (*conn).createPartitions),
 		decoded(0, 0, (*conn).listReassignments),
@@ -62,13 +63,13 @@ func init() {
 	for _, a := range []api{
 		// Later versions of the first two are for the newer protocol of groups, and for several at once.
 		decoded(2, 8, (*conn).offsetCommit),
-		decoded(1, 7, (*conn).offsetFetch),
+		bulky(decoded(1, 7, (*conn).offsetFetch)),
 		decoded(0, 9, (*conn).joinGroup),
 		decoded(0, 5, (*conn).syncGroup),
 		decoded(0, 4, (*conn).heartbeat),
 		decoded(0, 5, (*conn).leaveGroup),
-		decoded(0, 5, (*conn).describeGroups),
-		decoded(0, 5, (*conn).listGroups),
+		bulky(decoded(0, 5, (*conn).describeGroups)),
+		bulky(decoded(0, 5, (*conn).listGroups)),
 		decoded(0, 2, (*conn).deleteGroups),
 		decoded(0, 1, (*conn).consumerGroupHeartbeat),
 	} {
@@ -98,9 +99,38 @@ func decoded[R kmsg.Request](least, most int16, handle func(*conn, context.Conte
 		if countEntries(reflect.ValueOf(message).Elem()) > maxEntries {
 			return r.tooLong()
 		}
-		return c.reply(ctx, r, handle(c, ctx, message.(R)))
+		return c.respond(ctx, r, func() kmsg.Response { return handle(c, ctx, message.(R)) })
 	}
 	return api{key: kmsg.Key(kind.Key()), least: least, most: most, memory: kmsgMemory, answer: answer}
+}
+
+// bulky marks an api whose smallest request can have a response of many megabytes.
+func bulky(a api) api {
+	a.bulky = true
+	return a
+}
+
+// respond makes a response and sends it. Its size is known only afterwards, so none is encoded while
+// earlier ones have overdrawn the memory, and only a few bulky ones are made at a time.
+func (c *conn) respond(ctx context.Context, r request, handle func() kmsg.Response) (err error) {
+	var out []byte
+	build := func(*struct{}) error {
+		response := handle()
+		if err := c.awaitBalance(ctx); err != nil {
+			return err
+		}
+		out, err = c.encode(r, response)
+		return err
+	}
+	if r.api.bulky {
+		err = c.listings.with(build)
+	} else {
+		err = build(nil)
+	}
+	if err != nil {
+		return err
+	}
+	return c.send(ctx, piece{bytes: out})
 }
 
 // countEntries adds up the lengths of a message's arrays.

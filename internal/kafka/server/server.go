@@ -51,6 +51,7 @@ type Server struct {
 	inflater     inflater
 	batchFilters slots[batchFilter]
 	searches     slots[struct{}]
+	listings     slots[struct{}]
 	logins       slots[struct{}]
 
 	warnMu sync.Mutex
@@ -65,7 +66,7 @@ func New(store *manager.Manager, opts Options) (s *Server, err error) {
 	s = &Server{
 		opts: opts, logger: cmp.Or(opts.Logger, store.Options().Logger), clock: store.Options().Env.Clock, limits: defaultLimits,
 		inflater: inflater{small: newSlots[[]byte](maxInflaters)}, batchFilters: newSlots[batchFilter](maxSifters),
-		searches: newSlots[struct{}](maxSearches), logins: newSlots[struct{}](maxLogins),
+		searches: newSlots[struct{}](maxSearches), listings: newSlots[struct{}](maxListings), logins: newSlots[struct{}](maxLogins),
 		conns: connections{all: map[*conn]struct{}{}}, warned: map[string]time.Time{},
 	}
 	s.catalog = newCatalog(store, s.logger)

@@ -88,7 +88,7 @@ func TestStreamsCountsWordsAndRestoresItsState(t *testing.T) {
 	n.createTopic("counts", 1)
 	command := append(java("WordCount", compile(t, "WordCount.java")), n.address)
 	counted := func(word string) string {
-		return start(t, "", self("foldlog", "-d", n.dir, "get", "counts", word)).wait().stdout.String()
+		return start(t, "", foldlog("-d", n.dir, "get", "counts", word)).wait().stdout.String()
 	}
 	for round := 1; round <= 2; round++ {
 		run(t, "to be or not to be\nbe quick\n", n.kcat().produce)

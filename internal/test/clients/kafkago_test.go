@@ -4,31 +4,27 @@ package clients
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/foldlog/foldlog/store"
 )
 
 func TestKafkaGoReadsALogThatEndsInAGapOnce(t *testing.T) {
 	t.Parallel()
 	ctx, n := t.Context(), &node{t: t, dir: t.TempDir(), address: "127.0.0.1:0"}
-	db, err := store.Open(n.dir, nil)
-	require.NoError(t, err)
-	table, err := db.Table("t", &store.Config{TombstoneRetention: time.Nanosecond})
-	require.NoError(t, err)
 	for _, key := range []string{"a", "b", "c"} {
-		_, err := table.Put(ctx, key, []byte(key))
-		require.NoError(t, err)
+		n.foldlog("put", "t", key, "v")
 	}
-	_, err = table.Delete(ctx, "c")
-	require.NoError(t, err)
-	await(t, "the tombstone to go", func() bool { return table.Compact(ctx) == nil && table.Stats().Records == 2 })
-	require.NoError(t, db.Close())
+	n.foldlog("config", "t", "delete.retention.ms=0")
+	n.foldlog("delete", "t", "c")
+	await(t, "the tombstone to go", func() bool {
+		n.foldlog("compact", "t")
+		return strings.Contains(n.foldlog("stat"), `"records":2,`)
+	})
 	n.start()
 
 	reader := kafkago.NewReader(kafkago.ReaderConfig{Brokers: []string{n.address}, Topic: "t", MaxWait: 200 * time.Millisecond})

@@ -41,7 +41,7 @@ func TestClientsAuthenticateOverTLS(t *testing.T) {
 	t.Parallel()
 	cert, key := testutil.Certificate(t)
 	users := filepath.Join(t.TempDir(), "users.json")
-	run(t, "secret\n", self("foldlog", "users", users, "shop", "--write", "t"))
+	run(t, "secret\n", foldlog("users", users, "shop", "--write", "t"))
 	n := serve(t, "--tls-cert", cert, "--tls-key", key, "--users", users)
 	librdkafka := func(mechanism, password string) []string {
 		return []string{"security.protocol=SASL_SSL", "ssl.ca.location=" + cert, "sasl.mechanism=" + mechanism, "sasl.username=shop", "sasl.password=" + password}

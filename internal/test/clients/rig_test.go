@@ -20,8 +20,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/foldlog/foldlog/internal/tools/cli"
 )
 
 const (
@@ -32,17 +30,17 @@ const (
 	roleVar = "FOLDLOG_TEST_AS"
 )
 
-// TestMain lets a test run this binary as the foldlog command, or as one of the Go clients.
+// TestMain lets a test run this binary as one of the Go clients.
 func TestMain(m *testing.M) {
 	switch role := os.Getenv(roleVar); role {
 	case "":
 		os.Exit(m.Run())
-	case "foldlog":
-		os.Exit(cli.Main())
 	default:
 		runGoClient(role, os.Args[1])
 	}
 }
+
+func foldlog(args ...string) []string { return append([]string{"../../../bin/foldlog"}, args...) }
 
 // self is a command line that runs this binary in a role.
 func self(role string, args ...string) []string {
@@ -160,7 +158,7 @@ func serve(t *testing.T, flags ...string) *node {
 }
 
 func (n *node) start() {
-	n.process = start(n.t, "", self("foldlog", "-d", n.dir, "serve", "--listen", n.address), n.flags...)
+	n.process = start(n.t, "", foldlog("-d", n.dir, "serve", "--listen", n.address), n.flags...)
 	serving := regexp.MustCompile(`serving .* on (\S+)\n`)
 	await(n.t, "the server", func() bool { return serving.MatchString(n.process.stderr.String()) })
 	n.address = serving.FindStringSubmatch(n.process.stderr.String())[1]
@@ -173,7 +171,7 @@ func (n *node) crash() {
 }
 
 func (n *node) foldlog(args ...string) string {
-	return run(n.t, "", self("foldlog", "-d", n.dir), args...)
+	return run(n.t, "", foldlog("-d", n.dir), args...)
 }
 
 // ask runs calls of an admin client that has no connection from before a crash.
