@@ -128,7 +128,7 @@ func isBackgroundOutput(op simfs.Op) bool {
 func (r *run) meddle() error {
 	outer := r.attempt
 	t := outer.subject
-	if t == nil || isFolded(t.name) || r.tables[t.name] == nil {
+	if t == nil || outer.writing || isFolded(t.name) || r.tables[t.name] == nil {
 		return nil
 	}
 	r.note("meanwhile:")

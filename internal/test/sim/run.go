@@ -86,6 +86,7 @@ type attempt struct {
 	needsRoom bool        // a full disk is a reason to fail
 	faulted   bool
 	short     bool // descriptors are
+	writing   bool // it has drafted a batch for the log's present end, so no other change may come first
 	lacking   bool // it has been denied a descriptor
 	// meddler, if set, is all that happens beside its background work, and often.
 	meddler tableStep

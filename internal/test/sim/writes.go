@@ -152,7 +152,7 @@ func putLarge(r *run, table *store.Table, t *tableModel) error {
 
 // commit writes a draft. While that is under way the model has it as in flight.
 func (r *run) commit(table *store.Table, t *tableModel, d *draft) error {
-	r.attempt.needsRoom = true
+	r.attempt.needsRoom, r.attempt.writing = true, true
 	d.place(table.Stats().EndOffset)
 	r.note("write %s [%d, %d) %v cursor=%q conflict=%t", t.name, d.first, d.end, d, d.cursor, d.conflict)
 	before, unresolved := len(t.writes), len(t.writes) > t.acked
