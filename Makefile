@@ -11,7 +11,7 @@ APIDIFF = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w'
 
-.PHONY: build demo test test-kafka test-clients test-s3 sim planted-bugs fuzz vet lint bench bench-shapes bench-sustained bench-kafka apidiff dist
+.PHONY: build demo test test-kafka test-clients test-s3 sim planted-bugs fuzz vet lint bench bench-scale bench-shapes bench-sustained bench-kafka apidiff dist
 
 build:
 	$(BUILD) -o bin/ ./cmd/foldlog
@@ -73,8 +73,8 @@ bin/golangci-lint:
 bench:
 	cd bench && go run . -suite peers $(BENCHFLAGS)
 
-# bench-kafka needs Java 17 and Maven.
-bench-shapes bench-sustained bench-kafka:
+# bench-scale needs Linux, and bench-kafka needs Java 17 and Maven.
+bench-scale bench-shapes bench-sustained bench-kafka:
 	cd bench && go run . -suite $(@:bench-%=%) $(BENCHFLAGS)
 
 # Fails if a program written against the commit BASE would no longer compile.

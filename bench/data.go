@@ -28,6 +28,11 @@ func newKeys(n, size int) keySet {
 	return pickKeys(n, size, func(i int) int { return i })
 }
 
+// keysFrom returns n keys of that sequence, from the one numbered first.
+func keysFrom(first, n int) keySet {
+	return pickKeys(n, keyBytes, func(i int) int { return first + i })
+}
+
 // randomKeys returns n keys drawn from the first of keys.
 func randomKeys(n, of, size int, seed uint64) keySet {
 	random := rand.New(rand.NewPCG(seed, 0))

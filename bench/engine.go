@@ -22,6 +22,23 @@ type (
 		// Scan visits every key in byte order.
 		Scan(visit func(key string, value []byte) error) error
 	}
+	keyScanner interface {
+		// ScanKeys is Scan that needs no value.
+		ScanKeys(visit func(key string) error) error
+	}
+	reverseScanner interface {
+		// ScanBack is Scan from the last key.
+		ScanBack(visit func(key string, value []byte) error) error
+	}
+	appender interface {
+		// AppendValue is Get into the caller's buffer.
+		AppendValue(dst []byte, key string) ([]byte, error)
+	}
+	queuer interface {
+		Delete(key string) error
+		// First returns the lowest key.
+		First() (string, error)
+	}
 	replayer interface {
 		// Replay visits the first n records in the order of their writing.
 		Replay(n int, visit func(key string, value []byte) error) error

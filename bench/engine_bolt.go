@@ -68,3 +68,9 @@ func (e *boltEngine) Scan(visit func(string, []byte) error) error {
 }
 
 func (e *boltEngine) Close() error { return e.db.Close() }
+
+func (e *boltEngine) ScanKeys(visit func(string) error) error {
+	return e.db.View(func(tx *bolt.Tx) error {
+		return tx.Bucket(bucket).ForEach(func(key, _ []byte) error { return visit(text(key)) })
+	})
+}

@@ -51,8 +51,44 @@ func (e *foldlogEngine) Get(key string) ([]byte, error) {
 	return r.Value, err
 }
 
-func (e *foldlogEngine) Scan(visit func(string, []byte) error) error {
+func (e *foldlogEngine) AppendValue(dst []byte, key string) ([]byte, error) {
+	return e.table.AppendValue(dst, key)
+}
+
+func (e *foldlogEngine) Delete(key string) error {
+	_, err := e.table.Delete(context.Background(), key)
+	return err
+}
+
+func (e *foldlogEngine) First() (string, error) {
 	for r, err := range e.table.Scan("") {
+		return r.Key, err
+	}
+	return "", nil
+}
+
+func (e *foldlogEngine) Scan(visit func(string, []byte) error) error {
+	return e.scan(store.ScanOptions{Borrow: true}, visit)
+}
+
+func (e *foldlogEngine) ScanBack(visit func(string, []byte) error) error {
+	return e.scan(store.ScanOptions{Borrow: true, Reverse: true}, visit)
+}
+
+func (e *foldlogEngine) ScanKeys(visit func(string) error) error {
+	for r, err := range e.table.ScanWith(store.ScanOptions{KeysOnly: true}) {
+		if err == nil {
+			err = visit(r.Key)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *foldlogEngine) scan(opts store.ScanOptions, visit func(string, []byte) error) error {
+	for r, err := range e.table.ScanWith(opts) {
 		if err == nil {
 			err = visit(r.Key, r.Value)
 		}
@@ -64,7 +100,7 @@ func (e *foldlogEngine) Scan(visit func(string, []byte) error) error {
 }
 
 func (e *foldlogEngine) Replay(_ int, visit func(string, []byte) error) error {
-	for event, err := range e.table.Subscribe(context.Background(), "", store.Oldest()) {
+	for event, err := range e.table.SubscribeWith(context.Background(), store.SubscribeOptions{Borrow: true}) {
 		if err == nil && event.Kind == store.KindPut {
 			err = visit(event.Key, event.Value)
 		}

@@ -75,3 +75,38 @@ func (e *pebbleEngine) Compact() error {
 }
 
 func (e *pebbleEngine) Close() error { return e.db.Close() }
+
+func (e *pebbleEngine) Delete(key string) error { return e.db.Delete(raw(key), e.write) }
+
+func (e *pebbleEngine) First() (key string, _ error) {
+	it, err := e.db.NewIter(nil)
+	if err != nil {
+		return "", err
+	}
+	if it.First() {
+		key = string(it.Key())
+	}
+	return key, it.Close()
+}
+
+func (e *pebbleEngine) ScanBack(visit func(string, []byte) error) error {
+	it, err := e.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	for it.Last(); it.Valid() && err == nil; it.Prev() {
+		err = visit(text(it.Key()), it.Value())
+	}
+	return errors.Join(err, it.Close())
+}
+
+func (e *pebbleEngine) ScanKeys(visit func(string) error) error {
+	it, err := e.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	for it.First(); it.Valid() && err == nil; it.Next() {
+		err = visit(text(it.Key()))
+	}
+	return errors.Join(err, it.Close())
+}

@@ -20,12 +20,12 @@ var (
 )
 
 var kafkaRows = []row{
-	{"produce", "produce, batches of 125, five in flight, interval flush", perSecond, theirs, 0.8, 0},
-	{"produce-64", "produce, 64 connections, one record each, `flush.messages=1`", perSecond, theirs, 5, 0},
-	{"fetch", "fetch, 1 MiB at a time", bytesPerSecond, theirs, 1, 0},
+	{"produce", "produce, batches of 125, five in flight, interval flush", perSecond, theirs},
+	{"produce-64", "produce, 64 connections, one record each, `flush.messages=1`", perSecond, theirs},
+	{"fetch", "fetch, 1 MiB at a time", bytesPerSecond, theirs},
 	// The first time that foldlog sends a batch, it checks its checksum. Kafka never does.
-	{"fetch-again", "the same, a second time", bytesPerSecond, theirs, 1, 0},
-	{"clean", "one full cleaning of that log, one cleaner thread", perSecond, theirs, 2, 0},
+	{"fetch-again", "the same, a second time", bytesPerSecond, theirs},
+	{"clean", "one full cleaning of that log, one cleaner thread", perSecond, theirs},
 }
 
 // runKafka measures foldlog serve beside a real Kafka.

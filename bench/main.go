@@ -13,24 +13,27 @@ import (
 	"path/filepath"
 	"runtime/pprof"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
 
 var (
-	suite    = flag.String("suite", "peers", "what to measure: peers, shapes, sustained or kafka")
-	rounds   = flag.Int("rounds", 3, "how often each trial runs")
-	only     = flag.String("only", "", "run only these trials and engines, such as get,foldlog,pogreb")
-	docs     = flag.String("docs", "", "the directory whose performance.md and chart to rewrite; by default the tables are only printed")
-	scratch  = flag.String("dir", "", "where to keep the stores; by default the system's temporary directory")
-	duration = flag.Duration("duration", 10*time.Minute, "the length of each sustained run")
-	profile  = flag.String("cpuprofile", "", "write each of foldlog's trials' CPU profile to this prefix + its name")
-	child    = flag.String("trial", "", "run this one engine/trial in -dir, and print its figures (for the command's own use)")
+	suite     = flag.String("suite", "peers", "what to measure: peers, scale, shapes, sustained or kafka")
+	rounds    = flag.Int("rounds", 3, "how often each trial runs")
+	only      = flag.String("only", "", "run only these trials and engines, such as get,foldlog,pogreb")
+	docs      = flag.String("docs", "", "the directory whose performance.md and chart to rewrite; by default the tables are only printed")
+	scratch   = flag.String("dir", "", "where to keep the stores; by default the system's temporary directory")
+	duration  = flag.Duration("duration", 10*time.Minute, "the length of each sustained run")
+	scaleKeys = flag.Int("keys", 20_000_000, "the size of the scale suite's large table")
+	profile   = flag.String("cpuprofile", "", "write each of foldlog's trials' CPU profile to this prefix + its name")
+	child     = flag.String("trial", "", "run this one engine/trial in -dir, and print its figures (for the command's own use)")
 )
 
 var suites = map[string]func(dir string) (string, error){
 	"kafka":     runKafka,
 	"peers":     runPeers,
+	"scale":     runScale,
 	"shapes":    runShapes,
 	"sustained": runSustained,
 }
@@ -82,7 +85,8 @@ func spawn(name, dir string) (f figures, err error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self, "-trial", name, "-dir", dir, "-duration", duration.String(), "-cpuprofile", *profile)
+	cmd := exec.Command(self, "-trial", name, "-dir", dir, "-duration", duration.String(), "-cpuprofile", *profile,
+		"-keys", strconv.Itoa(*scaleKeys))
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	if err == nil {
@@ -98,7 +102,7 @@ func spawn(name, dir string) (f figures, err error) {
 func runChild() error {
 	owner, name, _ := strings.Cut(*child, "/")
 	if *profile != "" && !slices.Contains(engineNames()[1:], owner) {
-		file, err := os.Create(*profile + name)
+		file, err := os.Create(*profile + strings.ReplaceAll(name, "/", "-"))
 		if err != nil {
 			return err
 		}
@@ -112,6 +116,8 @@ func runChild() error {
 	switch owner {
 	case "shapes":
 		f, err = runShape(name, *scratch)
+	case "scale":
+		f, err = runScaleTrial(name, *scratch)
 	case "sustained":
 		f, err = sustain(*scratch, name == "cleaning", *duration)
 	default:

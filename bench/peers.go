@@ -13,25 +13,28 @@ type row struct {
 	figure, label string
 	unit          unit
 	peer          string
-	// target is the least ratio to the peer, turned so that more is better; limit is the most that
-	// foldlog's own figure may be. A row has one of the two.
-	target, limit float64
 }
 
 var peerRows = []row{
-	{"put", "put, one writer, interval flush", perSecond, "Pebble", 1.3, 0},
-	{"put-synced", "put, one writer, synced", perSecond, "Pebble", 1, 0},
-	{"put-64", "put, 64 writers, synced", perSecond, "Pebble", 2, 0},
-	{"batch", "batches of 1,000, synced", perSecond, "Pebble", 3, 0},
-	{"get", "random get, after reopening", perSecond, "pogreb", 1.3, 0},
-	{"get-2", "the same, two readers", perSecond, "pogreb", 1.5, 0},
-	{"scan", "scan in key order", perSecond, "Pebble", 1.5, 0},
-	{"replay", "replay from the start", perSecond, "NATS", 20, 0},
-	{"latency", "put to subscriber, median", seconds, "Badger", 2, 0},
-	{"overwrite", "overwrite 20 times, compact", seconds, "Pebble", 3, 0},
-	{"disk", "disk after that ÷ live bytes", plain, "Pebble", 0, 1.15},
-	{"open", "open and first get", seconds, "Pebble", 1, 0},
-	{"heap", "heap after opening, bytes a key", plain, "Pebble", 0, 2},
+	{"put", "put, one writer, interval flush", perSecond, "Pebble"},
+	{"put-synced", "put, one writer, synced", perSecond, "Pebble"},
+	{"put-64", "put, 64 writers, synced", perSecond, "Pebble"},
+	{"batch", "batches of 1,000, synced", perSecond, "Pebble"},
+	{"get", "random get, after reopening", perSecond, "pogreb"},
+	{"append", "the same, with `AppendValue`", perSecond, "pogreb"},
+	{"append-2", "two readers with it", perSecond, "pogreb"},
+	{"mixed-get", "random get, values of 20 B to 4 KB", perSecond, "pogreb"},
+	{"scan", "scan in key order, values borrowed", perSecond, "Pebble"},
+	{"scan-back", "the same, last key first", perSecond, "Pebble"},
+	{"mixed-scan", "scan, values of 20 B to 4 KB", perSecond, "Pebble"},
+	{"scan-keys", "scan of keys alone", perSecond, "bbolt"},
+	{"replay", "replay, values borrowed", perSecond, "NATS"},
+	{"latency", "put to subscriber, median", seconds, "Badger"},
+	{"overwrite", "overwrite 20 times, compact", seconds, "Pebble"},
+	{"disk", "disk after that ÷ live bytes", plain, "Pebble"},
+	{"put-disk", "disk after single puts ÷ live bytes", plain, "Pebble"},
+	{"open", "open and first get", seconds, "Pebble"},
+	{"heap", "heap after opening, bytes a key", plain, "Pebble"},
 }
 
 func engineNames() (names []string) {

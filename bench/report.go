@@ -54,19 +54,14 @@ func (u unit) advantage(a, b float64) float64 {
 	return b / a
 }
 
-// judge returns foldlog's ratio to the row's peer, and whether it meets the row's aim.
-func (r row) judge(s samples) (ratio float64, met bool) {
-	figure := s.median(ours + "/" + r.figure)
-	ratio = r.unit.advantage(figure, s.median(r.peer+"/"+r.figure))
-	if r.limit > 0 {
-		return ratio, figure <= r.limit
-	}
-	return ratio, ratio >= r.target
+// ratio is how many times better foldlog is than the row's peer.
+func (r row) ratio(s samples) float64 {
+	return r.unit.advantage(s.median(ours+"/"+r.figure), s.median(r.peer+"/"+r.figure))
 }
 
 // comparison is the Markdown table of rows for the named engines.
 func comparison(rows []row, names []string, s samples) string {
-	lines := [][]string{append(append([]string{"workload"}, names...), "ratio", "target")}
+	lines := [][]string{append(append([]string{"workload"}, names...), "ratio")}
 	for _, r := range rows {
 		if len(s[ours+"/"+r.figure]) == 0 {
 			continue
@@ -75,26 +70,13 @@ func comparison(rows []row, names []string, s samples) string {
 		for _, name := range names {
 			line = append(line, r.unit.format(s.median(name+"/"+r.figure)))
 		}
-		ratio, met := r.judge(s)
-		aim := fmt.Sprintf("%g×", r.target)
-		if r.limit > 0 {
-			aim = fmt.Sprintf("at most %g", r.limit)
-		}
-		if ratio == 0 && r.limit == 0 {
-			line = append(line, "–", aim) // The peer did not run.
-		} else {
-			line = append(line, fmt.Sprintf("%.2f× %s", ratio, r.peer), aim+": "+verdict(met))
+		line = append(line, "–") // The peer may not have run.
+		if ratio := r.ratio(s); ratio > 0 {
+			line[len(line)-1] = fmt.Sprintf("%.2f× %s", ratio, r.peer)
 		}
 		lines = append(lines, line)
 	}
 	return markdown(lines)
-}
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "**missed**"
 }
 
 func markdown(lines [][]string) string {
@@ -123,7 +105,7 @@ func replaceSection(path, name, text string) error {
 	return os.WriteFile(path, []byte(before+begin+text+end+after), 0o666)
 }
 
-// chart draws each row's ratio as a bar from 1×, on a logarithmic scale, with a tick at its target.
+// chart draws each row's ratio as a bar from 1×, on a logarithmic scale.
 func chart(rows []row, s samples) []byte {
 	const width, step, top, parity, perDoubling = 800, 26, 56, 380, 52
 	x := func(ratio float64) float64 { return parity + perDoubling*max(min(math.Log2(ratio), 5.6), -2.5) }
@@ -132,21 +114,17 @@ func chart(rows []row, s samples) []byte {
 	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">
 <rect width="100%%" height="100%%" fill="white"/>
 <text x="10" y="22" font-weight="bold">How many times better foldlog is than its peer, in one run</text>
-<text x="10" y="40" fill="#555">Logarithmic scale. A black tick is the target; orange bars miss it.</text>
+<text x="10" y="40" fill="#555">Logarithmic scale. Orange bars are where the peer is better.</text>
 `, width, height)
 	for i, r := range rows {
-		ratio, met := r.judge(s)
+		ratio := r.ratio(s)
 		y, colour := top+step*i, "#2b6cb0"
-		if !met {
+		if ratio < 1 {
 			colour = "#dd6b20"
 		}
-		fmt.Fprintf(&out, "<text x=\"10\" y=\"%d\">%s</text>\n", y+14, r.label)
+		fmt.Fprintf(&out, "<text x=\"10\" y=\"%d\">%s</text>\n", y+14, strings.ReplaceAll(r.label, "`", ""))
 		fmt.Fprintf(&out, "<rect x=\"%.1f\" y=\"%d\" width=\"%.1f\" height=\"18\" fill=\"%s\"/>\n", min(x(ratio), parity), y, math.Abs(x(ratio)-parity), colour)
 		label := max(x(ratio), parity)
-		if r.target > 0 {
-			fmt.Fprintf(&out, "<rect x=\"%.1f\" y=\"%d\" width=\"2\" height=\"22\"/>\n", x(r.target)-1, y-2)
-			label = max(label, x(r.target))
-		}
 		fmt.Fprintf(&out, "<text x=\"%.1f\" y=\"%d\">%.1f× %s</text>\n", label+8, y+14, ratio, r.peer)
 	}
 	fmt.Fprintf(&out, "<rect x=\"%d\" y=\"%d\" width=\"1\" height=\"%d\" fill=\"#888\"/>\n</svg>\n", parity, top-4, step*len(rows))

@@ -41,8 +41,7 @@ func runSustained(dir string) (string, error) {
 		})
 		tail = append(tail, f["p999"])
 	}
-	return fmt.Sprintf("%s\nThe 99.9th percentile with the cleaner is %.2f× that without; the target of 3× is %s.\n",
-		markdown(lines), tail[0]/tail[1], verdict(tail[0] <= 3*tail[1])), nil
+	return fmt.Sprintf("%s\nThe 99.9th percentile with the cleaner is %.2f× that without.\n", markdown(lines), tail[0]/tail[1]), nil
 }
 
 // every runs step once each pause, catching up after a slow one, until ctx ends or step fails.

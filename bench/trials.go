@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -55,15 +56,19 @@ func (s *subject) Close() error {
 
 var peerTrials = []trial{
 	{"put", false, false, func(s *subject) (figures, error) { return puts(s.engine, "put", 1, 3*time.Second) }},
+	{"put-disk", false, false, diskAfterPuts},
 	{"put-synced", true, false, func(s *subject) (figures, error) { return puts(s.engine, "put-synced", 1, time.Second) }},
 	{"put-64", true, false, func(s *subject) (figures, error) { return puts(s.engine, "put-64", manyWriters, 2*time.Second) }},
 	{"batch", true, false, batches},
 	{"open", false, true, firstGet},
 	{"get", false, true, gets},
 	{"scan", false, true, scan},
+	{"scan-back", false, true, scanBack},
+	{"scan-keys", false, true, scanKeys},
 	{"replay", false, true, replay},
 	{"latency", false, false, latency},
 	{"overwrite", true, false, overwrite},
+	{"mixed", false, false, mixed},
 }
 
 var loadTrial = trial{"load", false, true, func(s *subject) (figures, error) {
@@ -186,26 +191,42 @@ func getRate(e engine, keys keySet, readers, size int, limit time.Duration) (flo
 	})
 }
 
-// gets times one reader from the cold start, and then two.
-func gets(s *subject) (figures, error) {
-	one, err := getRate(s.engine, randomKeys(2*tableKeys, tableKeys, keyBytes, 1), 1, valueBytes, 2*time.Second)
-	if err != nil {
-		return nil, err
+// appendRate is getRate into a buffer, for an engine that can.
+func appendRate(e engine, keys keySet, readers int, limit time.Duration) (float64, error) {
+	a, ok := e.(appender)
+	if !ok {
+		return getRate(e, keys, readers, valueBytes, limit)
 	}
-	two, err := getRate(s.engine, randomKeys(3*tableKeys, tableKeys, keyBytes, 2), 2, valueBytes, time.Second)
-	return figures{"get": one, "get-2": two}, err
+	return spread(keys.len(), readers, limit, func() func(int) error {
+		buffer := make([]byte, 0, valueBytes)
+		return func(i int) error {
+			value, err := a.AppendValue(buffer, keys.at(i))
+			if err != nil {
+				return err
+			}
+			return checkValue(value, keys.at(i), 0, valueBytes)
+		}
+	})
 }
 
-// readAll times one pass that must give every key's value.
-func readAll(name string, ordered bool, read func(func(string, []byte) error) error) (figures, error) {
+// gets times one reader from the cold start, then one with a buffer of its own, and then two such.
+func gets(s *subject) (figures, error) {
+	one, err := getRate(s.engine, randomKeys(2*tableKeys, tableKeys, keyBytes, 1), 1, valueBytes, 2*time.Second)
+	appended, appendErr := appendRate(s.engine, randomKeys(2*tableKeys, tableKeys, keyBytes, 3), 1, time.Second)
+	two, twoErr := appendRate(s.engine, randomKeys(3*tableKeys, tableKeys, keyBytes, 2), 2, time.Second)
+	return figures{"get": one, "append": appended, "append-2": two}, errors.Join(err, appendErr, twoErr)
+}
+
+// readAll times one pass that must give every key: in rising order with 1, in falling with -1, in any with 0.
+func readAll(name string, order int, check func(string, []byte) error, read func(func(string, []byte) error) error) (figures, error) {
 	count, last, began := 0, make([]byte, 0, keyBytes), time.Now()
 	err := read(func(key string, value []byte) error {
-		count++
-		if ordered && key <= string(last) {
+		if count > 0 && order != 0 && strings.Compare(key, text(last)) != order {
 			return fmt.Errorf("key %q is out of order", key)
 		}
+		count++
 		last = append(last[:0], key...)
-		return checkValue(value, key, 0, valueBytes)
+		return check(key, value)
 	})
 	if err == nil && count != tableKeys {
 		err = fmt.Errorf("it gave %d keys", count)
@@ -213,16 +234,44 @@ func readAll(name string, ordered bool, read func(func(string, []byte) error) er
 	return figures{name: tableKeys / time.Since(began).Seconds()}, err
 }
 
+func checkLoaded(key string, value []byte) error { return checkValue(value, key, 0, valueBytes) }
+
+func scanBack(s *subject) (figures, error) {
+	if e, ok := s.engine.(reverseScanner); ok {
+		return readAll("scan-back", -1, checkLoaded, e.ScanBack)
+	}
+	return nil, nil
+}
+
+func scanKeys(s *subject) (figures, error) {
+	e, ok := s.engine.(keyScanner)
+	if !ok {
+		return nil, nil
+	}
+	count, last, began := 0, make([]byte, 0, keyBytes), time.Now()
+	err := e.ScanKeys(func(key string) error {
+		if key <= text(last) {
+			return fmt.Errorf("key %q is out of order", key)
+		}
+		count, last = count+1, append(last[:0], key...)
+		return nil
+	})
+	if err == nil && count != tableKeys {
+		err = fmt.Errorf("it gave %d keys", count)
+	}
+	return figures{"scan-keys": tableKeys / time.Since(began).Seconds()}, err
+}
+
 func scan(s *subject) (figures, error) {
 	if e, ok := s.engine.(scanner); ok {
-		return readAll("scan", true, e.Scan)
+		return readAll("scan", 1, checkLoaded, e.Scan)
 	}
 	return nil, nil
 }
 
 func replay(s *subject) (figures, error) {
 	if e, ok := s.engine.(replayer); ok {
-		return readAll("replay", false, func(visit func(string, []byte) error) error { return e.Replay(tableKeys, visit) })
+		return readAll("replay", 0, checkLoaded, func(visit func(string, []byte) error) error { return e.Replay(tableKeys, visit) })
 	}
 	return nil, nil
 }

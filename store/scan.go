@@ -33,22 +33,43 @@ func (t *Table) ScanWith(opts ScanOptions) iter.Seq2[Record, error] {
 	return t.pinned(func(s *state.State, yield func(Record, error) bool) error { return t.scan(s, s.Now(), opts, yield) })
 }
 
-func (o *ScanOptions) selection() state.Selection {
+func (o *ScanOptions) bounds() keyindex.Range {
 	to := state.PrefixEnd(o.Prefix)
 	if to == "" || o.To != "" && o.To < to {
 		to = o.To
 	}
-	return state.Selection{Range: keyindex.Range{From: max(o.Prefix, o.From), To: to, Reverse: o.Reverse}, KeysOnly: o.KeysOnly}
+	return keyindex.Range{From: max(o.Prefix, o.From), To: to, Reverse: o.Reverse}
+}
+
+func (t *Table) scanKeys(scanner *state.Scanner, yield func(Record, error) bool) (err error) {
+	var page []state.Key
+	var r Record
+	for states, more := t.states(), true; more; {
+		page, more, err = scanner.Keys(page[:0])
+		for _, key := range page {
+			if err := states.Closed(); err != nil {
+				return err
+			}
+			r.Key, r.Offset = key.Name, key.Offset
+			if !yield(r, nil) {
+				return nil
+			}
+		}
+	}
+	return err
 }
 
 func (t *Table) scan(s *state.State, asOf state.AsOf, opts ScanOptions, yield func(Record, error) bool) error {
+	states, scanner := t.states(), s.Scan(opts.bounds(), asOf)
+	defer scanner.Close()
+	if opts.KeysOnly {
+		return t.scanKeys(scanner, yield)
+	}
 	var page []Record
 	var slab, values []byte
 	add := func(raw batch.Record) {
 		page = slices.Grow(page, 1)[:len(page)+1]
 		switch r := &page[len(page)-1]; {
-		case opts.KeysOnly:
-			r.Offset, r.Key = raw.Offset, keep(raw.Key, &slab)
 		case opts.Borrow:
 			// The value is copied out of the mapping, where a later fault would kill the process.
 			n := len(values)
@@ -58,7 +79,6 @@ func (t *Table) scan(s *state.State, asOf state.AsOf, opts ScanOptions, yield fu
 			r.load(&raw, &slab)
 		}
 	}
-	states, scanner := t.states(), s.Scan(opts.selection(), asOf)
 	for {
 		page, values = page[:0], values[:0]
 		if opts.Borrow {

@@ -32,11 +32,11 @@ type Options struct {
 	CheckInterval time.Duration
 	// CleanerThreads is how many tables are cleaned at once; 1.
 	CleanerThreads int
-	// CleanerMemory bounds the cleaners' offset maps together; 128 MiB, taken as needed.
+	// CleanerMemory bounds the cleaners' offset maps together; 96 MiB, taken as needed.
 	CleanerMemory int64
 	// CleanerRate bounds the bytes that cleaners read plus write in a second; 0 is no limit.
 	CleanerRate int64
-	// IndexMemory bounds what the key indexes of all tables keep in memory; 64 MiB, taken as needed. The
+	// IndexMemory bounds what the key indexes of all tables keep in memory; 48 MiB, taken as needed. The
 	// rest is in files. Writers wait if they outrun the saving.
 	IndexMemory int64
 	// OpenFiles bounds the descriptors that tables keep; 256. A table that is being written uses three.

@@ -17,6 +17,7 @@ type file struct {
 	lease    Lease
 	holds    atomic.Int32
 	dirty    atomic.Bool // It may have been written since its last sync, and so has a descriptor.
+	fresh    atomic.Bool // It has been created and never synced. While it is empty, it has no write to lose.
 
 	mu       sync.RWMutex // A call holds it shared. It is held alone to change the rest.
 	open     vfs.File     // It is nil without a descriptor.
@@ -112,6 +113,7 @@ func (f *file) release() {
 		return
 	}
 	if f.dirty.Swap(false) {
+		f.fresh.Store(false)
 		f.lost = f.open.Sync()
 	}
 	if f.lost == nil {
@@ -189,7 +191,14 @@ func (f *file) ifOpen(call func() error) error {
 }
 
 func (f *file) Sync() error {
+	if f.fresh.Load() {
+		if err := f.hold(); err != nil {
+			return err
+		}
+		defer f.holds.Add(-1)
+	}
 	return f.ifOpen(func() error {
+		f.fresh.Store(false)
 		f.dirty.Store(false)
 		return f.open.Sync()
 	})
@@ -200,20 +209,67 @@ func (f *file) StartWriteback(bytes int64) error {
 }
 
 func (f *file) Map(length int64) (vfs.Mapping, error) {
-	if err := f.enter(); err != nil {
-		return nil, err
-	}
-	defer f.mu.RUnlock()
-	if f.pool.mappings.Add(1) > f.pool.maxMappings {
-		f.pool.mappings.Add(-1)
-		return nil, errors.ErrUnsupported
-	}
-	m, err := f.open.Map(length)
+	var m vfs.Mapping
+	err := f.takeMapping(func() (err error) {
+		m, err = f.open.Map(length)
+		return err
+	})
 	if err != nil {
-		f.pool.mappings.Add(-1)
 		return nil, err
 	}
 	return mapping{m, f.pool}, nil
+}
+
+func (f *file) Window(position, length int64) (vfs.Window, error) {
+	var w vfs.Window
+	err := f.takeMapping(func() (err error) {
+		w, err = f.open.Window(position, length)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &window{w, f}, nil
+}
+
+// takeMapping runs mapFile if the pool has a mapping to spare.
+func (f *file) takeMapping(mapFile func() error) error {
+	if err := f.enter(); err != nil {
+		return err
+	}
+	defer f.mu.RUnlock()
+	err, taken := errors.ErrUnsupported, f.pool.mappings.Add(1)
+	if taken <= f.pool.maxMappings {
+		err = mapFile()
+	}
+	if err != nil {
+		f.pool.mappings.Add(-1)
+	}
+	return err
+}
+
+// A window writes only while its file has a descriptor, to which a lost write can be reported.
+type window struct {
+	vfs.Window
+	file *file
+}
+
+func (w *window) Write(p []byte, position int64) error {
+	f := w.file
+	if err := f.enter(); err != nil {
+		return err
+	}
+	defer f.mu.RUnlock()
+	if f.lost != nil {
+		return f.lost
+	}
+	defer f.dirty.Store(true)
+	return w.Window.Write(p, position)
+}
+
+func (w *window) Close() error {
+	w.file.pool.mappings.Add(-1)
+	return w.Window.Close()
 }
 
 // Detach takes the file out of the pool, for vfs.TakeOSFile. It returns nil if it can have no descriptor.

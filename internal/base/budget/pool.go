@@ -127,18 +127,25 @@ func (p *Pool) nextAbove(most int) *Lease {
 }
 
 // Open implements vfs.FS.
-func (p *Pool) Open(name string) (vfs.File, error) { return p.adopt(name, p.FS.Open, false) }
+func (p *Pool) Open(name string) (vfs.File, error) { return p.adopt(&file{path: name}, p.FS.Open) }
 
 // Edit implements vfs.FS.
-func (p *Pool) Edit(name string) (vfs.File, error) { return p.adopt(name, p.FS.Edit, true) }
+func (p *Pool) Edit(name string) (vfs.File, error) {
+	f := &file{path: name, writable: true}
+	f.dirty.Store(true) // The last process may have left it unsynced.
+	return p.adopt(f, p.FS.Edit)
+}
 
 // Create implements vfs.FS.
-func (p *Pool) Create(name string) (vfs.File, error) { return p.adopt(name, p.FS.Create, true) }
+func (p *Pool) Create(name string) (vfs.File, error) {
+	f := &file{path: name, writable: true}
+	f.fresh.Store(true)
+	return p.adopt(f, p.FS.Create)
+}
 
-func (p *Pool) adopt(name string, open func(string) (vfs.File, error), writable bool) (vfs.File, error) {
-	f := &file{pool: p, path: name, writable: writable}
-	f.lease = Lease{pool: p, release: f.release}
-	f.dirty.Store(writable) // The last process may have left it unsynced.
+func (p *Pool) adopt(f *file, open func(string) (vfs.File, error)) (vfs.File, error) {
+	name := f.path
+	f.pool, f.lease.pool, f.lease.release = p, p, f.release
 	f.lease.MakeRoom()
 	var err error
 	f.open, err = open(name)

@@ -56,6 +56,9 @@ func (f *MemoryFile) Info() (Info, error) {
 // Map implements File, and always refuses.
 func (*MemoryFile) Map(int64) (Mapping, error) { return nil, errors.ErrUnsupported }
 
+// Window implements File, and always refuses.
+func (*MemoryFile) Window(int64, int64) (Window, error) { return nil, errors.ErrUnsupported }
+
 // Sync implements File.
 func (*MemoryFile) Sync() error { return nil }
 

@@ -95,6 +95,16 @@ type File interface {
 	// the File. Where a mapping cannot reach past the end of the file, as on Windows, asking for
 	// that is errors.ErrUnsupported, and a mapped file cannot be truncated.
 	Map(length int64) (Mapping, error)
+	// Window maps bytes that have been written already, so as to overwrite them without a system call. It is
+	// errors.ErrUnsupported where that is not known to be as safe as WriteAt.
+	Window(position, length int64) (Window, error)
+}
+
+// Window is a part of a file to write to. Sync covers what was written, and other processes see it at once.
+type Window interface {
+	// Write is File.WriteAt within the window. If it fails, it may have written any part.
+	Write(p []byte, position int64) error
+	io.Closer
 }
 
 // Mapping is a file in memory. Touching its bytes can fault: do so under Guard.

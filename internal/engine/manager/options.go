@@ -39,6 +39,8 @@ type Options struct {
 	Env vfs.Env
 	// Manual starts no goroutine: the caller runs the tables' steps.
 	Manual bool
+	// WindowAfter is that of partition.Options.
+	WindowAfter int64
 	// Cluster, if set, makes the store a replica, which is never ReadOnly. Close closes it.
 	Cluster Cluster
 }

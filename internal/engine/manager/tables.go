@@ -136,7 +136,7 @@ func (m *Manager) table(key manifest.Key, s *settings.Settings) (*table.Table, e
 func (m *Manager) open(entry manifest.Entry) (*table.Table, error) {
 	t, err := m.backend.open(entry, table.Options{
 		Name: entry.String(), Env: m.opts.Env, Logger: m.opts.Logger.With("table", entry.String()),
-		Lines: m.lines, Cache: &m.cache, Memory: m.memory, Manual: m.opts.Manual,
+		Lines: m.lines, Cache: &m.cache, Memory: m.memory, Manual: m.opts.Manual, WindowAfter: m.opts.WindowAfter,
 		CheckInterval: m.opts.CheckInterval, Cleaner: m.cleaner, Wake: func(job table.Job) { m.jobs.wakeFor(job, entry.Key) },
 	})
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 
 const (
 	// DefaultMemory bounds a store's memtables unless the user does.
-	DefaultMemory = 64 << 20
+	DefaultMemory = 48 << 20
 
 	// These keep an opening's replay short, and a memtable's ids within 32 bits.
 	maxMemtableLogBytes  = 64 << 20

@@ -16,21 +16,16 @@ const (
 	fullPage  = 32
 	keysPage  = 128
 	pageBytes = 256 << 10
+	nameBytes = 4 << 10 // This is about the most that keeping one key keeps alive.
 )
-
-// Selection says what a scan gives.
-type Selection struct {
-	keyindex.Range
-	// KeysOnly says that a record's key and offset are enough, so that most need not be read.
-	KeysOnly bool
-}
 
 // Scanner visits the keys that have a value, in byte order.
 type Scanner struct {
 	state    *State
 	asOf     AsOf
-	wanted   Selection
+	wanted   keyindex.Range
 	reserved bool
+	named    bool // A page needs its keys.
 
 	index  *keyindex.Index // that keys belongs to
 	keys   *keyindex.Iterator
@@ -51,13 +46,13 @@ type listed struct {
 }
 
 // Scan returns a scanner, which leaves out foldlog's own keys. The state must stay pinned.
-func (s *State) Scan(wanted Selection, asOf AsOf) *Scanner {
-	return &Scanner{state: s, asOf: asOf, wanted: wanted, size: firstPage}
+func (s *State) Scan(wanted keyindex.Range, asOf AsOf) *Scanner {
+	return &Scanner{state: s, asOf: asOf, wanted: wanted, size: firstPage, named: asOf.Time != AnyTime}
 }
 
 // Cursors gives use the record of each cursor.
 func (s *State) Cursors(use RecordFunc) error {
-	sc := s.Scan(Selection{Range: keyindex.Range{From: batch.CursorPrefix, To: PrefixEnd(batch.CursorPrefix)}}, s.Now())
+	sc := s.Scan(keyindex.Range{From: batch.CursorPrefix, To: PrefixEnd(batch.CursorPrefix)}, s.Now())
 	for sc.reserved = true; ; {
 		if more, err := sc.Page(use); !more {
 			return err
@@ -85,11 +80,7 @@ func (sc *Scanner) Page(use RecordFunc) (bool, error) {
 			return false, err
 		}
 		sc.size = min(2*sc.size, fullPage)
-		if sc.skipsRecords() {
-			sc.size = min(4*len(sc.page)+firstPage, keysPage)
-		} else {
-			_ = vfs.Guard(sc.locate) // Fetch does without the hints.
-		}
+		_ = vfs.Guard(sc.locate) // Fetch does without the hints.
 	}
 	if sc.asOf.Time != AnyTime && sc.next < len(sc.page) {
 		sc.next++
@@ -103,10 +94,43 @@ func (sc *Scanner) Page(use RecordFunc) (bool, error) {
 	return true, nil
 }
 
-func (sc *Scanner) present() bool { return sc.asOf.End == sc.state.End && sc.asOf.Time == AnyTime }
+// Key is a key that has a value, and the offset of that.
+type Key struct {
+	Name   string
+	Offset int64
+}
 
-// skipsRecords reports whether the index alone will do. Of the past it may name records that were erased.
-func (sc *Scanner) skipsRecords() bool { return sc.wanted.KeysOnly && sc.present() }
+// Keys is Page for a caller that needs no more than the keys, which it appends to page. Of the present it reads
+// only the records that have a deadline. Of the past, the index may name records that were erased.
+func (sc *Scanner) Keys(page []Key) (_ []Key, more bool, err error) {
+	if !sc.present() {
+		more, err = sc.Page(func(r batch.Record) { page = append(page, Key{string(r.Key), r.Offset}) })
+		return page, more, err
+	}
+	sc.named = true
+	if err := sc.state.withIndex(sc.list); err != nil {
+		return page, false, err
+	}
+	sc.size = min(4*sc.size, keysPage)
+	names, start := string(sc.names), 0 // The keys share one allocation.
+	for i := range sc.page {
+		l, shown := &sc.page[i], true
+		name := names[start:l.nameEnd]
+		if l.Kind == keyindex.Expiring {
+			shown, err = sc.state.show(name, l.Version, sc.asOf, func(batch.Record) {})
+			if err != nil {
+				return page, false, err
+			}
+		}
+		if shown {
+			page = append(page, Key{name, l.Offset})
+		}
+		start = l.nameEnd
+	}
+	return page, !sc.done, nil
+}
+
+func (sc *Scanner) present() bool { return sc.asOf.End == sc.state.End && sc.asOf.Time == AnyTime }
 
 func (sc *Scanner) name(i int) []byte {
 	start := 0
@@ -116,14 +140,22 @@ func (sc *Scanner) name(i int) []byte {
 	return sc.names[start:sc.page[i].nameEnd:sc.page[i].nameEnd]
 }
 
+// Close ends the scan, and lets another use its memory. It is optional.
+func (sc *Scanner) Close() {
+	if sc.keys != nil {
+		sc.keys.Close()
+	}
+}
+
 // skip leaves out the keys in a range that holds the iterator's key, and reports whether any are left.
 func (sc *Scanner) skip(ix *keyindex.Index, v vacancy) bool {
-	bounds := sc.wanted.Range
+	bounds := sc.wanted
 	if bounds.Reverse {
 		bounds.To = v.from
 	} else {
 		bounds.From = v.to
 	}
+	sc.Close()
 	sc.keys = ix.Iterate(bounds, sc.asOf.End)
 	return !bounds.Reverse || bounds.To != ""
 }
@@ -132,7 +164,7 @@ func (sc *Scanner) skip(ix *keyindex.Index, v vacancy) bool {
 func (sc *Scanner) resume(ix *keyindex.Index) bool {
 	sc.index, sc.streak.count = ix, 0
 	if sc.last == nil {
-		sc.keys = ix.Iterate(sc.wanted.Range, sc.asOf.End)
+		sc.keys = ix.Iterate(sc.wanted, sc.asOf.End)
 		return true
 	}
 	return sc.skip(ix, vacancy{string(sc.last), string(sc.last) + "\x00"})
@@ -142,9 +174,9 @@ func (sc *Scanner) resume(ix *keyindex.Index) bool {
 func (sc *Scanner) list(ix *keyindex.Index) error {
 	sc.page, sc.names, sc.next = sc.page[:0], slices.Grow(sc.names[:0], 1), 0
 	more := ix == sc.index || sc.resume(ix)
-	s, present, named := sc.state, sc.present(), sc.skipsRecords() || sc.asOf.Time != AnyTime
+	s, present, named := sc.state, sc.present(), sc.named
 	start, log := s.Start(), s.Log()
-	for more && len(sc.page) < sc.size && len(sc.names) < pageBytes {
+	for more && len(sc.page) < sc.size && len(sc.names) < nameBytes {
 		it := sc.keys
 		more = it.Next()
 		switch v := &it.Version; {
@@ -152,7 +184,9 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 		case batch.Reserved(it.Key) != sc.reserved:
 			more = sc.skip(ix, vacancy{batch.ReservedPrefix, PrefixEnd(batch.ReservedPrefix)})
 		case v.Live(start) || sc.asOf.Time != AnyTime:
-			sc.streak.end(s)
+			if sc.streak.count > 0 {
+				sc.streak.end(s)
+			}
 			if !present && v.Offset+1 < s.ErasureEnd && sc.asOf.Time == AnyTime {
 				if at, err := ix.ErasedAt(string(it.Key), s.End); err != nil {
 					return err
@@ -187,22 +221,19 @@ func (sc *Scanner) locate() error {
 		v := &sc.page[i].Version
 		if v.Generation == partition.NoHint {
 			v.Hint, v.Generation = log.Locate(v.Offset, false)
+		} else {
+			log.Prefetch(v.Offset, v.Hint)
 		}
-		log.Prefetch(v.Offset, v.Hint)
 	}
 	return nil
 }
 
 // fetch must run under vfs.Guard.
 func (sc *Scanner) fetch(use RecordFunc) error {
-	s, log, skips := sc.state, sc.state.Log(), sc.skipsRecords()
+	s, log := sc.state, sc.state.Log()
 	var r batch.Record
 	for bytes := 0; sc.next < len(sc.page) && bytes < pageBytes; sc.next++ {
 		v := &sc.page[sc.next].Version
-		if skips && v.Kind == keyindex.Value {
-			use(batch.Record{Offset: v.Offset, Key: sc.name(sc.next)})
-			continue
-		}
 		found, err := log.Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
 		switch {
 		case err != nil:

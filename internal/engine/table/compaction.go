@@ -9,6 +9,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
+	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
@@ -111,7 +112,7 @@ func (c *compaction) clean(ctx context.Context, force bool) error {
 		return err
 	}
 	if a := cleaner.Assess(s.Set.Meta, s.End, c.now()); a.End > s.Start() && (force || a.Compact) {
-		if err := c.pass(ctx, cleaner.Job{End: a.End}); err != nil {
+		if err := c.compact(ctx, a.End, force); err != nil {
 			return err
 		}
 	}
@@ -122,6 +123,34 @@ func (c *compaction) clean(ctx context.Context, force bool) error {
 		return err
 	}
 	return errors.Join(c.log.Sweep(), c.log.MendIndexes(force))
+}
+
+// compact is the first pass. A table that has only been loaded, or added to, is spared it: the pass would read the
+// whole log once for each map of keys, and find nothing. A forced one runs anyway, and so checks every batch.
+func (c *compaction) compact(ctx context.Context, end int64, force bool) error {
+	if force || !c.allRecordsLive() {
+		return c.pass(ctx, cleaner.Job{End: end})
+	}
+	defer c.log.SweepOrLater()
+	return c.opts.Reserve.LendSpare(func() error {
+		return c.log.UpdateMeta(func(m *logmeta.Meta) { m.Cleaning.NoteCleaned(end, false) })
+	})
+}
+
+// allRecordsLive reports whether the log is large, and known to have nothing but its keys' values.
+func (c *compaction) allRecordsLive() bool {
+	const large = 1 << 20
+	s, err := c.states.PinLast()
+	if err != nil {
+		return false
+	}
+	defer s.Release()
+	if s.Start() > 0 || s.End < large || s.Set.Meta.Generation > 0 {
+		return false
+	}
+	// The log has never lost a record, so each offset is a live key's only if there are as many.
+	keys, err := c.states.CountKeys(s)
+	return err == nil && keys == s.End
 }
 
 // updateIndex follows a cleaning. Unless it is forced, it rewrites runs only where a key has to leave them.

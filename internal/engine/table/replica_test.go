@@ -12,11 +12,11 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/commit"
-	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/storedir"
@@ -169,4 +169,4 @@ func TestPowerCutInARebuildLeavesTheOldReplicaOrOneMarkedUnfinished(t *testing.T
 	assert.Len(t, seen, 3)
 }
 
-var everything = state.Selection{}
+var everything = keyindex.Range{}

@@ -41,6 +41,8 @@ type Options struct {
 	Wake func(Job)
 	// Manual says that the owner runs the steps itself, so that a write must not wait for one.
 	Manual bool
+	// WindowAfter is that of partition.Options.
+	WindowAfter int64
 }
 
 // Reserve lets the changes that free space work on a full disk. A storedir.Reserve is one.

@@ -45,6 +45,7 @@ func openWriter(dir string, opts Options, replica bool) (w *writer, err error) {
 		OnRoll:      w.noteRoll,
 		RoomIsShort: opts.Reserve.Short,
 		CheckStore:  opts.CheckStore,
+		WindowAfter: opts.WindowAfter,
 		OnSync:      w.meters.syncs.observe,
 		Predecode:   func(e partition.Entry) func() { return w.states.Predecode(e) },
 	})

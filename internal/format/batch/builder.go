@@ -117,9 +117,7 @@ func (w *Builder) Finish() (Batch, error) {
 			return nil, fmt.Errorf("%w: a batch of %d bytes is over the limit of %d before compression; split it",
 				errs.ErrTooLarge, len(b), MaxPlainBytes)
 		}
-		var err error
-		w.packed, err = codec.compress(append(w.packed[:0], b[:HeaderSize]...), b[HeaderSize:])
-		if err != nil {
+		if err := w.compress(codec); err != nil {
 			return nil, fmt.Errorf("compressing with %s: %w", codec, err)
 		}
 		b = w.packed
@@ -144,4 +142,16 @@ func Of(r *Record) (Batch, error) {
 func SizeOf(r *Record) int64 {
 	const framing = 13 // The length, the attributes, two deltas of zero, and three more lengths.
 	return int64(HeaderSize + framing + len(r.Key) + len(r.Value) + len(r.Headers))
+}
+
+func (w *Builder) compress(codec Codec) (err error) {
+	payload, done := w.buf[HeaderSize:], false
+	w.packed = append(w.packed[:0], w.buf[:HeaderSize]...)
+	if codec == Zstd && worthPieces(payload, w.Len()) {
+		w.packed, done = compressPieces(w.packed, payload)
+	}
+	if !done {
+		w.packed, err = codec.compress(w.packed[:HeaderSize], payload)
+	}
+	return err
 }

@@ -125,7 +125,7 @@ func get(s *state.State, key string) (data []byte, err error) {
 
 // scan visits the records whose keys have a prefix, and gives each key without it.
 func scan[T any](s *state.State, prefix string, visit func(rest string, value T)) error {
-	scanner := s.Scan(state.Selection{Range: keyindex.Range{From: prefix, To: state.PrefixEnd(prefix)}}, s.Now())
+	scanner := s.Scan(keyindex.Range{From: prefix, To: state.PrefixEnd(prefix)}, s.Now())
 	for more := true; more; {
 		var page []batch.Record
 		var err error

@@ -3,6 +3,7 @@
 package brokerdir_test
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -47,10 +48,23 @@ func TestKafkaDumpsWhatWeDo(t *testing.T) {
 	flipped := slices.Clone(whole)
 	flipped[batch.FrameSize-1]++
 	write("binary", whole)
+	write("zstd in pieces", batchInPieces(t))
 	write("control", controlBatches(t)...)
 	write("few zeros", whole, make([]byte, 9))
 	damaged := []string{write("cut", whole[:len(whole)-1]), write("cut header", whole[:30]), write("flipped", flipped)}
 	requireSameDump(t, dir, damaged...)
+}
+
+func batchInPieces(t *testing.T) []byte {
+	var w batch.Builder
+	w.Reset(0, batch.Zstd)
+	for i := range int64(2000) {
+		w.Add(&batch.Record{Offset: i, Time: 1000, Key: fmt.Append(nil, "order/", i), Value: fmt.Appendf(nil, `{"total":%d}`, i*i)})
+	}
+	b, err := w.Finish()
+	require.NoError(t, err)
+	require.NotNil(t, batch.Piece(func(at, n int64) ([]byte, error) { return b[at : at+n], nil }, 1))
+	return b
 }
 
 func TestKafkaDumpsOlderBrokersFilesAsWeDo(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 )
 
 // DefaultMemory bounds the offset maps unless the user does.
-const DefaultMemory = 128 << 20
+const DefaultMemory = 96 << 20
 
 // Cleaner compacts logs, within the limits that a store's cleanings share.
 //
@@ -124,6 +124,8 @@ func (r *round) run() error {
 		return r.ctx.Err()
 	}
 	r.now = r.clock.Now().UnixMilli()
+	r.latest = newOffsetMap(r.memory)
+	defer r.latest.memory.free()
 	if err := r.buildMap(); err != nil {
 		return err
 	}
@@ -150,7 +152,7 @@ func (r *round) run() error {
 
 func (r *round) buildMap() error {
 	r.mapStart = min(max(r.meta.Cleaning.ResumeAt(r.ErasuresOnly), r.meta.Start), r.End)
-	r.latest, r.mapEnd, r.mapTime = newOffsetMap(r.memory), r.End, math.MinInt64
+	r.mapEnd, r.mapTime = r.End, math.MinInt64
 	for i := range r.meta.Closed {
 		if seg := &r.meta.Closed[i]; seg.End > r.mapStart && seg.Base < r.mapEnd {
 			if err := r.read(seg, r.mapStart, r.mapBatch); err != nil && !errors.Is(err, errExpired) {

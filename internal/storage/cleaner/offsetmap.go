@@ -29,6 +29,7 @@ type offsetMap struct {
 	blocks      [][]byte
 	overflow    map[string]uint32
 	len         int
+	memory      memory
 }
 
 func newOffsetMap(limit int64) *offsetMap {
@@ -134,7 +135,8 @@ func (m *offsetMap) grow() bool {
 	if m.used+16*int64(len(old)) > m.limit {
 		return false
 	}
-	m.slots, m.used = make([]uint64, 2*len(old)), m.used+8*int64(len(old))
+	m.slots, m.used = m.memory.newSlots(2*len(old)), m.used+8*int64(len(old))
+	defer m.memory.freeOldSlots()
 	for _, slot := range old {
 		if slot != 0 {
 			_, free := m.find(slot>>32, nil)
@@ -153,7 +155,7 @@ func (m *offsetMap) store(key []byte) uint32 {
 		if last > 0 && m.used+room > m.limit || last+1 >= 1<<(32-blockBits) {
 			return 0
 		}
-		m.blocks, m.used = append(m.blocks, make([]byte, 0, room)), m.used+room
+		m.blocks, m.used = append(m.blocks, m.memory.newBlock(int(room), m.used)), m.used+room
 	}
 	block := m.blocks[last]
 	place := uint32(last+1)<<blockBits | uint32(len(block))

@@ -17,7 +17,8 @@ import (
 //
 // The first entry of a block shares nothing, so that a search can read it alone.
 const (
-	blockBytes = 1 << 10
+	blockBytes   = 1 << 10
+	blockEntries = 64 // A seek decodes a whole block.
 
 	sameKey    = 0
 	sameLength = 1
@@ -183,3 +184,6 @@ func before(key []byte, offset int64, otherKey string, otherOffset int64) bool {
 	order := strings.Compare(view(key), otherKey)
 	return order < 0 || order == 0 && offset < otherOffset
 }
+
+// small reports whether the block's memory is worth keeping for another.
+func (b *block) small() bool { return cap(b.keys) <= 64<<10 && cap(b.entries) <= 4<<10 }

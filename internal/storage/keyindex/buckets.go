@@ -14,7 +14,10 @@ const (
 	bucketBytes      = 64
 	bucketRoom       = bucketBytes - sumBytes
 	fingerprintBytes = 2
-	loadPercent      = 85
+
+	// A lookup asks most runs in vain, which takes more probes in a full table. Only the oldest, which is the
+	// largest and is asked last, is packed tightly.
+	loosePercent, tightPercent = 65, 85
 
 	// xxhash collisions can be made at will. So a key is left out if it meets its own fingerprint, or this
 	// many full buckets. A lookup meets the same, and then searches the blocks.
@@ -85,7 +88,7 @@ type hashed struct {
 }
 
 // buildBuckets returns the table of a shard whose BucketsAt is set, in the memory of table.
-func (h *Header) buildBuckets(s *shard, keys []hashed, table []byte) []byte {
+func (h *Header) buildBuckets(s *shard, keys []hashed, loadPercent int64, table []byte) []byte {
 	low, high := keys[0].offset, keys[0].offset
 	for _, k := range keys {
 		low, high = min(low, k.offset), max(high, k.offset)

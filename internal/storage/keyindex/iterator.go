@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
+	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
 // Range is the keys in [From, To), where a To of "" leaves that side open. Reverse takes the last key first.
@@ -50,7 +52,7 @@ func (ix *Index) Iterate(bounds Range, end int64) *Iterator {
 	}
 	for _, r := range ix.Runs {
 		if r.From < end {
-			s := new(source)
+			s := runSources.Get().(*source)
 			s.reset(r)
 			s.seekStart(bounds)
 			add(s)
@@ -63,6 +65,24 @@ func (ix *Index) Iterate(bounds Range, end int64) *Iterator {
 	}
 	it.taken = len(it.sources)
 	return it
+}
+
+// runSources spares a short scan the allocation of a block for each run.
+var runSources = sync.Pool{New: func() any { return new(source) }}
+
+func (s *source) recycle() {
+	if s.memtable == nil && s.small() {
+		s.run = nil
+		runSources.Put(s)
+	}
+}
+
+// Close ends the use of the iterator and of its Key, and lets another use its memory. It is optional.
+func (it *Iterator) Close() {
+	for _, s := range it.sources {
+		s.recycle()
+	}
+	it.sources, it.taken, it.Key = nil, 0, nil
 }
 
 func (c *cursor) seekStart(bounds Range) {
@@ -80,10 +100,15 @@ func (c *cursor) seekStart(bounds Range) {
 
 // Next moves to the next key. When it returns false, check Err.
 func (it *Iterator) Next() bool {
+	if it.taken == 1 && it.nextInBlock() {
+		return true
+	}
+	it.Key = nil
 	for ; it.taken > 0; it.taken-- {
 		if i := it.taken - 1; it.step(it.sources[i]) {
 			it.sink(i)
 		} else {
+			it.sources[i].recycle()
 			it.sources = slices.Delete(it.sources, i, i+1)
 		}
 	}
@@ -91,7 +116,7 @@ func (it *Iterator) Next() bool {
 		return false
 	}
 	first := it.sources[0]
-	if b := &it.bounds; b.Reverse && string(first.key) < b.From || !b.Reverse && b.To != "" && string(first.key) >= b.To {
+	if it.bounds.excludes(first.key) {
 		return false
 	}
 	it.Key, it.Version, it.taken = first.key, first.version, 1
@@ -101,6 +126,40 @@ func (it *Iterator) Next() bool {
 		}
 	}
 	return true
+}
+
+// nextInBlock is Next for the commonest case: the same run has the next key too, alone, in one version, in the block
+// that is loaded. Otherwise it changes nothing.
+func (it *Iterator) nextInBlock() bool {
+	s, b := it.sources[0], &it.bounds
+	after := s.i + 1
+	if b.Reverse {
+		after = s.i - 1
+	}
+	if uint(after) >= uint(len(s.entries)) || !s.valid() || len(s.hints) > 0 {
+		return false
+	}
+	e := &s.entries[s.i]
+	key := s.keys[e.start:e.end]
+	if e.start == s.entries[after].start || e.offset >= it.end || b.excludes(key) {
+		return false
+	}
+	if len(it.sources) > 1 {
+		if order := bytes.Compare(key, it.sources[1].key); order == 0 || order < 0 == b.Reverse {
+			return false
+		}
+	}
+	s.i, it.Key = after, key
+	it.Version = Version{Offset: e.offset, Kind: e.kind, Generation: partition.NoHint}
+	return true
+}
+
+// excludes reports whether a key lies beyond the range, in its direction.
+func (b *Range) excludes(key []byte) bool {
+	if b.Reverse {
+		return b.From != "" && string(key) < b.From
+	}
+	return b.To != "" && string(key) >= b.To
 }
 
 // Err is what stopped Next, if not the last key.

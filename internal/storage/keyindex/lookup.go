@@ -141,7 +141,7 @@ func borrowCursor(r *Run) *cursor {
 
 func (c *cursor) giveBack() {
 	c.run = nil
-	if cap(c.keys) <= 64<<10 && cap(c.entries) <= 4<<10 {
+	if c.small() {
 		cursors.Put(c)
 	}
 }

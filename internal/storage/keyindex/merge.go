@@ -35,6 +35,9 @@ func Merge(ctx context.Context, out Output, log partition.Extent, inputs []*Run,
 		inputs = append([]*Run{erasures}, inputs...)
 	}
 	return out.write(h, func(w *runWriter) error {
+		if oldest {
+			w.loadPercent = tightPercent
+		}
 		m := merger{out: w, log: log, oldest: oldest}
 		err := m.merge(ctx, inputs)
 		if oldest {

@@ -36,7 +36,7 @@ func (o Output) write(h Header, fill func(*runWriter) error) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &runWriter{Header: h, file: f, sync: !o.Scratch, buf: make([]byte, headerBytes)}
+	w := &runWriter{Header: h, file: f, sync: !o.Scratch, loadPercent: loosePercent, buf: make([]byte, headerBytes)}
 	defer w.abandon()
 	if !o.Scratch {
 		defer func() {
@@ -76,9 +76,10 @@ func (o Output) create(path string) (vfs.File, error) {
 // runWriter encodes versions that come by key, and then by offset.
 type runWriter struct {
 	Header
-	file vfs.File
-	sync bool
-	err  error
+	file        vfs.File
+	sync        bool
+	loadPercent int64
+	err         error
 
 	buf             []byte // the end of the file
 	flushed, synced int64
@@ -88,6 +89,7 @@ type runWriter struct {
 
 	blockAt       int // one above where the open block starts in buf, or 0 if none is open
 	blockKeyBytes int
+	blockFirst    int64 // So many entries came before it.
 	blocks        int64
 
 	// These are of the shard that is being written.
@@ -107,7 +109,7 @@ func (w *runWriter) add(key []byte, offset int64, kind Kind) {
 		w.finishShard()
 		w.low = string(key[:shared+1])
 	}
-	if w.blockAt > 0 && (len(w.buf)-w.blockAt+1 >= blockBytes || w.blockKeyBytes >= maxBlockKeyBytes) {
+	if w.blockAt > 0 && (len(w.buf)-w.blockAt+1 >= blockBytes || w.Entries-w.blockFirst == blockEntries || w.blockKeyBytes >= maxBlockKeyBytes) {
 		w.finishBlock()
 	}
 	if again {
@@ -119,6 +121,7 @@ func (w *runWriter) add(key []byte, offset int64, kind Kind) {
 	switch {
 	case w.blockAt == 0:
 		w.fences, w.blockAt, w.blockKeyBytes = le.AppendUint64(w.fences, uint64(w.position())), len(buf)+1, 0
+		w.blockFirst = w.Entries
 		buf = append(binary.AppendUvarint(append(buf, newLength), uint64(len(key))), key...)
 	case again:
 		buf, base = append(buf, sameKey), w.lastOffset
@@ -162,7 +165,7 @@ func (w *runWriter) finishShard() {
 	w.buf = le.AppendUint64(append(w.buf, w.fences...), uint64(s.FencesAt))
 	w.buf = append(w.buf, make([]byte, -w.position()&(bucketBytes-1))...)
 	s.BucketsAt = w.position()
-	w.table = w.buildBuckets(&s, w.keys, w.table)
+	w.table = w.buildBuckets(&s, w.keys, w.loadPercent, w.table)
 	for part := range slices.Chunk(w.table, 64<<10) {
 		w.buf = append(w.buf, part...)
 		w.spill()

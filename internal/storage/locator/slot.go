@@ -123,8 +123,13 @@ func (s *Slot) Extend(job Job) error {
 		return nil
 	}
 	w, err := s.writerLocked(&job)
-	if err != nil {
+	if errors.Is(err, errStays) {
+		return nil // Reads take the long way until a later call succeeds.
+	} else if err != nil {
 		return err
+	}
+	if w.Lines == 0 {
+		w.lines = make([]byte, headerBytes) // The header's place is written with the first page.
 	}
 	if err = job.Fill(w); err == nil {
 		err = w.finish(!job.Scratch)
@@ -138,6 +143,9 @@ func (s *Slot) Extend(job Job) error {
 	}
 	return nil
 }
+
+// errStays is a bad file that cannot be removed, as on Windows while anyone has it mapped.
+var errStays = errors.New("the old locator stays")
 
 // writerLocked goes on with the current file if it can, and otherwise starts a new one.
 func (s *Slot) writerLocked(job *Job) (w *Writer, err error) {
@@ -160,7 +168,7 @@ func (s *Slot) writerLocked(job *Job) (w *Writer, err error) {
 	}
 	// A follower may have the old file mapped, so it must not be cut.
 	if err := vfs.Discard(job.FS, job.Path); err != nil {
-		return nil, err
+		return nil, errStays
 	}
 	w.file, err = job.FS.Create(job.Path)
 	return w, err

@@ -31,10 +31,8 @@ func (w *Writer) Add(b batch.Batch) error {
 		return err
 	}
 	w.End, w.Size, w.Headers = b.NextOffset(), w.Size+b.Size(), batch.CRC(w.Headers, b[:batch.HeaderSize])
-	if len(w.lines) < vfs.HugePage {
-		return nil
-	}
-	return w.flush()
+	// Whole huge pages go out, each with one write.
+	return w.flush(len(w.lines) - int(w.fileBytes()%vfs.HugePage))
 }
 
 func (w *Writer) add(offset int64, h Hint) {
@@ -81,9 +79,13 @@ func (w *Writer) finishLine() {
 	w.Lines++
 }
 
-func (w *Writer) flush() error {
-	_, err := w.file.WriteAt(w.lines, w.fileBytes()-int64(len(w.lines)))
-	w.lines = w.lines[:0]
+// flush writes the first n bytes of the finished lines, if n is positive.
+func (w *Writer) flush(n int) error {
+	if n <= 0 {
+		return nil
+	}
+	_, err := w.file.WriteAt(w.lines[:n], w.fileBytes()-int64(len(w.lines)))
+	w.lines = w.lines[:copy(w.lines, w.lines[n:])]
 	return err
 }
 
@@ -91,7 +93,7 @@ func (w *Writer) flush() error {
 // could otherwise pass for these, and seem to leave records out.
 func (w *Writer) finish(sync bool) error {
 	w.finishLine()
-	err := w.flush()
+	err := w.flush(len(w.lines))
 	if err == nil && sync {
 		err = w.file.Sync()
 	}

@@ -47,6 +47,7 @@ type appender struct {
 	appendedBytes   int64            // This counts from the opening.
 	unsyncedRecords int64
 	buf             []byte
+	window          window
 	ownEpoch        bool      // The lineage's last epoch is ours, and no write in it was undone.
 	writerLock      io.Closer // It is nil while the lease is not taken.
 	lockLease       *budget.Lease
@@ -176,7 +177,7 @@ func (a *appender) writeLocked(entries []Entry, next *tail) error {
 		}
 		defer a.recovery.unhold()
 	}
-	_, err := a.tail.file.WriteAt(data, a.tail.Size)
+	err := a.writeTailLocked(data, syncs)
 	if err != nil && errors.Is(err, budget.ErrUnavailable) {
 		return err
 	}
@@ -223,7 +224,7 @@ func (a *appender) syncLocked(t *tail) error {
 	if err := a.syncer.sync(t); err != nil {
 		return err
 	}
-	a.unsyncedRecords = 0
+	a.unsyncedRecords, a.window.writes = 0, min(a.window.writes, 0)
 	return nil
 }
 
@@ -239,7 +240,7 @@ func (a *appender) syncTailLocked() error {
 func (a *appender) takeUnsynced() tail {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.unsyncedRecords = 0
+	a.unsyncedRecords, a.window.writes = 0, min(a.window.writes, 0)
 	a.syncer.unsynced.clear()
 	return a.tail
 }
@@ -273,6 +274,7 @@ func (a *appender) close() error {
 	} else if err == nil && !a.recoveryPending.Load() {
 		err = a.finishActiveLocked()
 	}
+	a.closeWindowLocked()
 	a.syncer.close(a.segments.close)
 	a.unlockAsWriterLocked()
 	return err

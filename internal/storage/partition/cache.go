@@ -1,9 +1,12 @@
 package partition
 
 import (
+	"encoding/binary"
+	"slices"
 	"sync"
 
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/locator"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -21,11 +24,51 @@ type Cache struct {
 type cacheKey struct {
 	seg      *segment.Segment
 	position int64
+	piece    int64 // It is -1 for the whole payload.
 }
 
-// payload returns the checked and decompressed records of a batch, or nil.
-func (c *Cache) payload(seg *segment.Segment, position, size int64) []byte {
-	key := cacheKey{seg, position}
+// record returns bytes that start with the record at a position in a compressed batch's payload, or nil. Only the
+// record's own checksum vouches for them.
+func (c *Cache) record(seg *segment.Segment, b batch.Batch, hint locator.Hint) []byte {
+	const mostPieces = 8 // A longer record takes the whole payload.
+	position, at := int64(hint.Batch), int64(hint.Record)
+	var data []byte
+	for n := at / batch.PieceBytes; b.Codec() == batch.Zstd && n < at/batch.PieceBytes+mostPieces; n++ {
+		piece := c.get(cacheKey{seg, position, n}, func() []byte {
+			return batch.Piece(func(at, n int64) ([]byte, error) { return seg.Slice(position+at, n) }, n)
+		})
+		if len(piece) == 0 {
+			break
+		}
+		if data == nil {
+			data = slices.Clip(piece[min(int(at%batch.PieceBytes), len(piece)):])
+		} else {
+			data = append(data, piece...)
+		}
+		if length, n := binary.Varint(data); n > 0 && length <= int64(len(data)-n) {
+			return data
+		}
+	}
+	payload := c.get(cacheKey{seg, position, -1}, func() []byte { return decompress(seg, position, b.Size()) })
+	return payload[min(at, int64(len(payload))):]
+}
+
+// decompress returns the checked records of a batch, or nil.
+func decompress(seg *segment.Segment, position, size int64) []byte {
+	data, err := seg.Slice(position, size)
+	if err != nil {
+		return nil
+	}
+	// A copy, so that a fault cannot happen inside a decompressor's assembly.
+	b, err := batch.Parse(append([]byte(nil), data...))
+	if err != nil {
+		return nil
+	}
+	payload, _ := b.Payload(nil) // The long way names the damage.
+	return payload
+}
+
+func (c *Cache) get(key cacheKey, load func() []byte) []byte {
 	c.mu.Lock()
 	payload, fresh := c.young[key]
 	if !fresh {
@@ -33,21 +76,9 @@ func (c *Cache) payload(seg *segment.Segment, position, size int64) []byte {
 	}
 	c.mu.Unlock()
 	if payload == nil {
-		data, err := seg.Slice(position, size)
-		if err != nil {
-			return nil
-		}
-		// A copy, so that a fault cannot happen inside a decompressor's assembly.
-		b, err := batch.Parse(append([]byte(nil), data...))
-		if err != nil {
-			return nil
-		}
-		payload, err = b.Payload(nil)
-		if err != nil {
-			return nil
-		}
+		payload = load()
 	}
-	if !fresh {
+	if !fresh && payload != nil {
 		c.add(key, payload)
 	}
 	return payload

@@ -72,8 +72,8 @@ func fetchHinted(seg *segment.Segment, offset int64, hint locator.Hint, cache *C
 	var data []byte
 	if b.Codec() == batch.None {
 		data = plainRecord(seg, int64(hint.Batch)+batch.HeaderSize+int64(hint.Record))
-	} else if payload := cache.payload(seg, int64(hint.Batch), b.Size()); int64(hint.Record) < int64(len(payload)) {
-		data = payload[hint.Record:]
+	} else {
+		data = cache.record(seg, b, hint)
 	}
 	n, err := b.Decode(data, r)
 	return err == nil && r.Offset == offset && locator.Check(data[:n], r.Time) == hint.Check

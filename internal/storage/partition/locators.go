@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/foldlog/foldlog/internal/base/prefetch"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/locator"
@@ -53,8 +54,8 @@ func (e Extent) PrefetchLocator(offset int64) {
 	}
 }
 
-// Locate returns a hint for Fetch and its generation, or NoHint. It must run under vfs.Guard. With guess it
-// first starts loading the place where the record probably is, so that the two cache misses overlap.
+// Locate returns a hint for Fetch and its generation, or NoHint. It starts loading the record, and must run under
+// vfs.Guard. With guess it first starts loading the place where the record probably is, so that the two cache misses overlap.
 func (e Extent) Locate(offset int64, guess bool) (locator.Hint, int64) {
 	seg := e.Segments[e.Find(offset)]
 	l := seg.Locator.Current()
@@ -69,6 +70,9 @@ func (e Extent) Locate(offset int64, guess bool) (locator.Hint, int64) {
 	if !found {
 		return hint, NoHint
 	}
+	memory := seg.Memory()
+	prefetch.Bytes(memory, int64(hint.Batch))
+	prefetchLines(memory, int64(hint.Position()))
 	return hint, seg.Generation
 }
 

@@ -43,6 +43,8 @@ type Options struct {
 	// RoomIsShort, if set, says that the disk is full. The log then saves no index, since that can wait.
 	RoomIsShort func() bool
 
+	// WindowAfter, if set, is after how many unsynced writes the log writes through a mapping. It is for tests.
+	WindowAfter int64
 	// Predecode is given a batch that is written, and not yet durable or visible. It returns work to
 	// do while the disk syncs it, or nil.
 	Predecode func(Entry) func()

@@ -17,18 +17,29 @@ func (a *appender) zeroAheadLocked(written int, size, segmentBytes int64) {
 	if written > maxSmallWrite || size < a.allocated || n < minZeros {
 		return
 	}
-	a.allocated = size + n
-	if _, err := a.tail.file.WriteAt(zeros[:n], size); err == nil {
-		return
+	a.zeroThroughLocked(size + n)
+}
+
+// zeroThroughLocked extends the file with zeros, by at most maxZeros, and reports whether it reaches end.
+func (a *appender) zeroThroughLocked(end int64) bool {
+	size := a.allocated
+	if end <= size {
+		return true
+	}
+	a.allocated = end
+	if _, err := a.tail.file.WriteAt(zeros[:end-size], size); err == nil {
+		return true
 	}
 	// The disk is nearly full, and the room is better used for records.
 	if err := a.tail.file.Truncate(size); err == nil {
 		a.allocated = size
 	}
+	return false
 }
 
 // cutZerosLocked durably removes the zeros, if there are any. The tail must be synced.
 func (a *appender) cutZerosLocked() error {
+	a.closeWindowLocked()
 	if a.allocated == a.tail.Size {
 		return nil
 	}

@@ -16,7 +16,8 @@ const storeDir = "/data/store"
 
 // openOn opens a store whose background jobs run only when they are called.
 func openOn(env vfs.Env, opts store.Options) (*store.Store, error) {
-	m, err := manager.Open(storeDir, manager.Options{StoreOptions: manager.StoreOptions(opts), Env: env, Manual: true})
+	// Runs are short, so an unsynced table goes over to writing through a mapping soon.
+	m, err := manager.Open(storeDir, manager.Options{StoreOptions: manager.StoreOptions(opts), Env: env, Manual: true, WindowAfter: 3})
 	return (*store.Store)(m), err
 }
 

@@ -237,3 +237,39 @@ func (m *mapping) spoil(from, to int64) {
 		}
 	}
 }
+
+// Window is refused on Windows, and beyond the end of the file, where a real one would fault.
+func (f *file) Window(position, length int64) (vfs.Window, error) {
+	var w *window
+	err := f.process.call(Op{Kind: OpMap, Path: f.path, Offset: position, Length: length}, func() error {
+		if f.process.disk.windows {
+			return errors.ErrUnsupported
+		}
+		if err := f.check(true, f.node.size()-position-length); err != nil {
+			return err
+		}
+		w = &window{file{f.process.hold(OpMap, f.path, f.node), true}, position, position + length}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// A window's write is an OpWrite, which a death can cut short at any byte.
+type window struct {
+	file
+	from, to int64
+}
+
+func (w *window) Write(p []byte, position int64) error {
+	w.process.disk.mu.Lock()
+	end := min(w.to, w.node.size())
+	w.process.disk.mu.Unlock()
+	if position < w.from || position+int64(len(p)) > end {
+		return vfs.ErrFault
+	}
+	_, err := w.WriteAt(p, position)
+	return err
+}
