@@ -66,7 +66,7 @@ func (s *survey) relate(next partition.Extent) {
 	meta.Cleaning.AssumeTombstonesRemoved(min(tombstonesEnd, next.End))
 }
 
-// needsNewIndex reports whether a reader should start over. Its key index is all in memory, and only
+// needsNewIndex reports whether a reader should start over. Its key index is never saved, and only
 // so forgets what retention and cleaning took.
 func (s *survey) needsNewIndex(next partition.Extent) bool {
 	if s.topicID == "" && s.generation > s.set.Meta.Generation {
