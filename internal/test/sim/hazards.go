@@ -108,7 +108,8 @@ func (r *run) suffer(op simfs.Op) {
 		if dir := t.name + "-0"; filepath.Base(op.Path) == dir || filepath.Base(filepath.Dir(op.Path)) == dir {
 			t.troubled = true
 			logSync := (op.Kind == simfs.OpSync || op.Kind == simfs.OpWriteback) && strings.HasSuffix(op.Path, ".log")
-			t.syncFailed = t.syncFailed || logSync && r.tables[t.name] != nil
+			// A roll may sync its new file while that is still empty, and a failure then loses nothing.
+			t.syncFailed = t.syncFailed || logSync && r.tables[t.name] != nil && len(r.disk.Files()[op.Path]) > 0
 			return
 		}
 	}
