@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
 
@@ -14,7 +13,8 @@ import (
 const defaultEvery = 100
 
 // Aggregate rebuilds one entity from the events under its key, starting at a msgpack snapshot where
-// there is one that belongs to this history. A delete resets it to the zero state.
+// there is one that belongs to this history. A delete resets it to the zero state. Events must not
+// expire: Execute refuses such an event, and Load an entity whose last event is one, with store.ErrInvalid.
 //
 // A snapshot is saved only if it decodes to the state that it was made of. If it does not, as when a
 // field shadows an embedded one or two pointers share a value, Load folds the events instead, and the
@@ -69,6 +69,26 @@ func (a *Aggregate[S]) Load(ctx context.Context, key string) (S, int64, error) {
 // is never stored. An error means that nothing was written, unless it is store.ErrOutcomeUnknown.
 func (a *Aggregate[S]) Execute(ctx context.Context, key string, decide func(state S) ([]store.Record, error)) (S, int64, error) {
 	if decide == nil {
+		return a.execute(ctx, key, nil, false)
+	}
+	return a.execute(ctx, key, func(state S, _ *store.Batch) ([]store.Record, error) { return decide(state) }, false)
+}
+
+// ExecuteWith is Execute for a command that also touches other keys of Events, such as one that keeps an
+// email address unique. decide gets a new batch at each call, and what it adds is written atomically with
+// the events, or alone if there are none. It must return the entity's own events, and not add them.
+//
+// Only a change to the entity makes it decide again. Another expectation that fails is returned as a
+// *store.ConflictError, which names the key. TrimBefore would take the other keys, so do not use the two together.
+func (a *Aggregate[S]) ExecuteWith(ctx context.Context, key string,
+	decide func(state S, b *store.Batch) ([]store.Record, error),
+) (S, int64, error) {
+	return a.execute(ctx, key, decide, true)
+}
+
+// execute runs a command. With shared, decide may have added to the batch.
+func (a *Aggregate[S]) execute(ctx context.Context, key string, decide func(S, *store.Batch) ([]store.Record, error), shared bool) (S, int64, error) {
+	if decide == nil {
 		return failed[S](key, fmt.Errorf("%w: decide is nil; pass a function", store.ErrInvalid))
 	}
 	for {
@@ -76,24 +96,32 @@ func (a *Aggregate[S]) Execute(ctx context.Context, key string, decide func(stat
 		if err != nil {
 			return failed[S](key, err)
 		}
-		events, err := decide(r.state)
+		// The entity's expectation goes first, so that a decision on a stale state is never blamed on another key.
+		batch := new(store.Batch)
+		r.guard(batch)
+		events, err := decide(r.state, batch)
 		if err != nil {
 			var zero S
 			return zero, store.Absent, err
 		}
-		if len(events) == 0 {
+		if len(events) == 0 && !shared {
 			return r.state, r.expect, nil
 		}
-		batch, err := a.rehearse(*r, events)
-		if err != nil {
+		if shared {
+			r.guard(batch) // decide may have reset the batch.
+		}
+		if err := a.rehearse(*r, events, batch); err != nil {
 			return failed[S](key, err)
 		}
 		last, err := a.Events.Write(ctx, batch)
-		if errors.Is(err, store.ErrConflict) {
+		conflict, named := errors.AsType[*store.ConflictError](err)
+		switch {
+		case named && conflict.Key == key && conflict.Want == r.expect, !shared && errors.Is(err, store.ErrConflict):
 			continue
-		}
-		if err != nil {
+		case err != nil:
 			return failed[S](key, err)
+		case len(events) == 0:
+			return r.state, r.expect, nil
 		}
 		return a.stateAfter(ctx, r, last)
 	}
@@ -131,43 +159,50 @@ func (a *Aggregate[S]) load(ctx context.Context, key string) (*replay[S], error)
 	if key == markKey {
 		return nil, fmt.Errorf("%w: package fold keeps this key for itself; use another", store.ErrInvalid)
 	}
-	r, err := a.read(ctx, key, math.MaxInt64)
+	r, err := a.readLatest(ctx, key)
 	if err == nil && a.Snapshots != nil {
 		a.tendSnapshot(ctx, r)
 	}
 	return r, err
 }
 
-// rehearse applies events to the state in r, which that spoils, and returns the batch that appends them.
-func (a *Aggregate[S]) rehearse(r replay[S], events []store.Record) (*store.Batch, error) {
-	log, err := extentOf(a.Events)
-	if err != nil {
-		return nil, err
-	}
-	batch := new(store.Batch)
+// guard makes batch conflict if the entity has changed since r.
+func (r *replay[S]) guard(batch *store.Batch) {
 	if r.expect == store.Absent {
 		// The key would also be absent after a rival's events and a delete or a trim.
 		expectUnwritten(batch, r.key, r.end())
 	} else {
 		batch.Expect(r.key, r.expect)
 	}
-	for i, event := range events {
+}
+
+// rehearse applies events to the state in r, which that spoils, and adds them to batch.
+func (a *Aggregate[S]) rehearse(r replay[S], events []store.Record, batch *store.Batch) error {
+	log, err := extentOf(a.Events)
+	if err != nil {
+		return err
+	}
+	for _, event := range events {
 		if event.Key != "" && event.Key != r.key {
-			return nil, fmt.Errorf("%w: decide returned an event for key %q; to change several entities, "+
+			return fmt.Errorf("%w: decide returned an event for key %q; to change several entities, "+
 				"Load each and write one Batch", store.ErrInvalid, event.Key)
 		}
-		event.Key = r.key
+		if !event.Deleted && !event.Expires.IsZero() {
+			return fmt.Errorf("%w: decide returned an event that expires, which would delete the whole entity; "+
+				"leave Expires zero", store.ErrInvalid)
+		}
+		event.Key, event.Offset = r.key, log.end+int64(batch.Len())
 		batch.Add(event)
 
-		event.Offset, event.Value = log.end+int64(i), slices.Clone(event.Value)
+		event.Value = slices.Clone(event.Value)
 		if event.Time.IsZero() {
 			event.Time = now(a.Events)
 		}
 		if err := r.add(event); err != nil {
-			return nil, fmt.Errorf("nothing was written, since Apply refuses a new event: %w", err)
+			return fmt.Errorf("nothing was written, since Apply refuses a new event: %w", err)
 		}
 	}
-	return batch, nil
+	return nil
 }
 
 // stateAfter folds the events through last as they were stored, so that Execute returns what Load

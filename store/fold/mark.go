@@ -51,7 +51,7 @@ func (a *Aggregate[S]) holds(mark trimMark) (bool, error) {
 		return false, err
 	}
 	return mark.End > 0 && events.start <= mark.End && events.lineage.Holds(mark.Epoch, mark.End, events.end) &&
-		!snapshots.trimmed && snapshots.lineage.Holds(mark.SnapshotsEpoch, mark.SnapshotsEnd, snapshots.end), nil
+		snapshots.trimmedEnd == 0 && snapshots.lineage.Holds(mark.SnapshotsEpoch, mark.SnapshotsEnd, snapshots.end), nil
 }
 
 // bornAfter returns an offset before which key has no events that count, or 0 if none is known. The

@@ -18,7 +18,8 @@ import (
 // are applied again, so projections can share keys.
 //
 // A new projection starts with the oldest record that Source still has. store.ErrGap stops it; to
-// rebuild, drop Target. Do not copy a Projection after first use, or change it while a call is running.
+// rebuild, call Reset or drop Target. Do not copy a Projection after first use, or change it while a call
+// is running.
 type Projection struct {
 	// Name names the cursor in Target. Each projection into one table needs its own.
 	Name string
@@ -31,7 +32,8 @@ type Projection struct {
 	Prefix string
 
 	// Apply gets puts and deletes only, in offset order. An error or a panic stops the projection
-	// before that event: earlier events are committed, and nothing of this one.
+	// before that event: earlier events are committed, and nothing of this one. Run's error then names
+	// the event's key and offset.
 	Apply func(tx *Tx, ev store.Event) error
 
 	status status
@@ -44,7 +46,7 @@ func (p *Projection) Run(ctx context.Context) (err error) {
 	err = errors.New("the goroutine running the projection exited") // stands if Apply calls runtime.Goexit
 	defer func() { p.status.stopped(err) }()
 
-	r, startErr := p.newRunner()
+	r, startErr := p.newRunner(ctx)
 	if startErr != nil {
 		return p.explain(ctx, startErr)
 	}
@@ -53,7 +55,7 @@ func (p *Projection) Run(ctx context.Context) (err error) {
 
 // CatchUp returns once Target reflects all that Source held when it was called.
 func (p *Projection) CatchUp(ctx context.Context) error {
-	r, err := p.newRunner()
+	r, err := p.newRunner(ctx)
 	if err == nil {
 		err = r.catchUp(ctx)
 	}
@@ -75,7 +77,7 @@ func (p *Projection) explain(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+	case ended(ctx, err):
 		return ctx.Err()
 	default:
 		return fmt.Errorf("projection %q: %w", p.Name, err)
@@ -85,7 +87,7 @@ func (p *Projection) explain(ctx context.Context, err error) error {
 // sourceError replaces the remedy for a gap: a projection cannot start again from the current state.
 func sourceError(err error) error {
 	if errors.Is(err, store.ErrGap) {
-		return fmt.Errorf("cannot continue from its cursor (%w); drop Target to rebuild it", err)
+		return fmt.Errorf("cannot continue from its cursor (%w); call Reset or drop Target to rebuild it", err)
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/foldlog/foldlog/store"
 )
@@ -31,6 +32,7 @@ type replay[S any] struct {
 	base   *snapshot // the latest snapshot known to lead to state, if any
 	events int       // folded since the snapshot, delete or beginning that state rests on
 	reset  bool      // a delete was among the records
+	doomed bool      // the last record has a deadline
 }
 
 // end is an offset below which state reflects all of the entity's records.
@@ -39,7 +41,7 @@ func (r *replay[S]) end() int64 {
 }
 
 func (r *replay[S]) add(event store.Record) (err error) {
-	r.last = event.Offset
+	r.last, r.doomed = event.Offset, !event.Deleted && !event.Expires.IsZero()
 	if event.Deleted {
 		var zero S
 		r.state, r.expect, r.base, r.events, r.reset = zero, store.Absent, nil, 0, true
@@ -54,6 +56,17 @@ func (r *replay[S]) add(event store.Record) (err error) {
 	r.expect = event.Offset
 	r.events++
 	return r.apply(&r.state, event)
+}
+
+// readLatest folds all of key's events. It refuses a state that would end with no event to say so, as
+// between a deadline and its tombstone.
+func (a *Aggregate[S]) readLatest(ctx context.Context, key string) (*replay[S], error) {
+	r, err := a.read(ctx, key, math.MaxInt64)
+	if err == nil && r.doomed {
+		return nil, fmt.Errorf("%w: the event at offset %d expires, which deletes the whole entity; "+
+			"append one with no deadline, or delete the key", store.ErrInvalid, r.last)
+	}
+	return r, err
 }
 
 // read folds key's events through offset until, from its stored snapshot where it can.

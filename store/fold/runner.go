@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/foldlog/foldlog/internal/engine/changes"
+	"github.com/foldlog/foldlog/internal/engine/cursor"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -25,6 +27,9 @@ const (
 
 	// skipDelay spaces out the writes that only move the cursor past other keys' records.
 	skipDelay = time.Second
+
+	// resetPoll is how often an idle runner looks whether its cursor has been reset, perhaps by another process.
+	resetPoll = time.Second
 )
 
 // errRewound says that uncommitted events were dropped, and reading starts again at the cursor.
@@ -41,10 +46,12 @@ var errRewound = errors.New("rewound to the cursor")
 type runner struct {
 	p            *Projection
 	tx           Tx
-	batch        store.Batch
+	write        cursor.Write
 	cursor, next store.Position
 
-	applied    int       // events in tx
+	applied    int    // events in tx
+	lastKey    string // of the last of them
+	lastOffset int64
 	whole      int       // how many of those make up whole batches of Source
 	earlier    int       // how many came in batches before that of the last one
 	passed     bool      // [cursor, next) holds a put or delete, under Prefix or not
@@ -57,7 +64,7 @@ type runner struct {
 	limit     int  // while splitting, the most events to try next
 }
 
-func (p *Projection) newRunner() (*runner, error) {
+func (p *Projection) newRunner(ctx context.Context) (*runner, error) {
 	if err := p.checkTables(); err != nil {
 		return nil, err
 	}
@@ -65,15 +72,15 @@ func (p *Projection) newRunner() (*runner, error) {
 		return nil, fmt.Errorf("%w: Apply is nil; set it", store.ErrInvalid)
 	}
 	r := &runner{p: p, window: firstWindow}
-	cursor, err := p.Target.Cursor(p.Name)
-	r.startAt(cursor)
+	at, err := p.settledCursor(ctx)
+	r.startAt(at)
 	return r, err
 }
 
-func (r *runner) startAt(cursor store.Position) {
+func (r *runner) startAt(at store.Position) {
 	r.tx.reset(r.p.Target, r.p.Target.Config().KeepHistory)
 	r.batchLimit = batchLimit(r.p.Target)
-	r.cursor, r.next = cursor, cursor
+	r.cursor, r.next = at, at
 	r.applied, r.whole, r.earlier, r.passed = 0, 0, 0, false
 	r.began, r.overdue = now(r.p.Target), false
 }
@@ -155,6 +162,7 @@ func (r *runner) step(ctx context.Context, ev *store.Event) error {
 		}
 		r.tx.settle()
 		r.applied++
+		r.lastKey, r.lastOffset = ev.Key, ev.Offset
 		r.earlier = r.whole
 		if r.applied%clockStride == 0 {
 			r.overdue = r.age() >= commitAge
@@ -169,7 +177,7 @@ func (r *runner) step(ctx context.Context, ev *store.Event) error {
 	}
 	// Memory must not grow with a batch that is past all hope of fitting.
 	if !r.splitting && r.tx.leastWriteBytes() > max(r.batchLimit, maxPlainBytes) {
-		return r.retryWithFewer()
+		return r.retryWithFewer(ctx)
 	}
 	return nil
 }
@@ -224,15 +232,13 @@ func (r *runner) commit(ctx context.Context) error {
 	if err := r.p.Source.Sync(); err != nil {
 		return err
 	}
-	r.batch.Reset()
-	r.tx.stage(&r.batch)
-	if r.next != r.cursor {
-		r.batch.MoveCursor(r.p.Name, r.cursor, r.next)
-	} else if r.p.movedFrom(r.cursor) { // the first event failed, so there are only reads to confirm
-		return r.rewind()
+	r.write.Begin(engineOf(r.p.Target), r.p.Name, changes.Position(r.cursor))
+	if r.next != r.cursor { // Otherwise the first event failed, and there are only reads to confirm.
+		r.write.Move(changes.Position(r.next), nil)
 	}
-	_, err := r.p.Target.Write(ctx, &r.batch)
-	refused := errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrInvalid)
+	r.tx.stage(&r.write)
+	err := r.write.Commit(ctx)
+	refused := errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrInvalid) || errors.Is(err, errors.ErrUnsupported)
 	switch {
 	case err == nil:
 		if r.applied >= r.window {
@@ -244,9 +250,12 @@ func (r *runner) commit(ctx context.Context) error {
 		return nil
 	case errors.Is(err, store.ErrConflict):
 		r.window = max(r.applied/2, 1) // or a quicker writer could win every time
-		return r.rewind()
+		return r.rewind(ctx)
 	case refused && r.applied > 1:
-		return r.retryWithFewer()
+		return r.retryWithFewer(ctx)
+	case r.applied > 0:
+		return fmt.Errorf("committing the events before offset %d, the last of which is key %q at offset %d: %w",
+			r.next.Offset(), r.lastKey, r.lastOffset, err)
 	default:
 		return fmt.Errorf("committing the events before offset %d: %w", r.next.Offset(), err)
 	}
@@ -254,43 +263,46 @@ func (r *runner) commit(ctx context.Context) error {
 
 // retryWithFewer rewinds after more events than Target takes. Fewer events either fit, or close in on
 // the one that Target will never take. Whole batches of Source are given up first.
-func (r *runner) retryWithFewer() error {
+func (r *runner) retryWithFewer(ctx context.Context) error {
 	half := max(r.applied/2, 1)
 	if r.earlier > 0 {
 		r.window = min(r.earlier, half)
 	} else {
 		r.splitting, r.limit = true, half
 	}
-	return r.rewind()
+	return r.rewind(ctx)
 }
 
-func (r *runner) rewind() error {
-	cursor, err := r.p.Target.Cursor(r.p.Name)
+func (r *runner) rewind(ctx context.Context) error {
+	at, err := r.p.settledCursor(ctx)
 	if err != nil {
 		return err
 	}
-	if cursor != r.cursor {
+	if at != r.cursor {
 		r.splitting = false // A rival has moved on, perhaps to another batch.
 	}
-	r.startAt(cursor)
+	r.startAt(at)
 	return errRewound
 }
 
-// idle returns when Source has grown, or when it is time to save the cursor.
+// idle returns when Source has grown, when it is time to save the cursor, or soon after a Reset.
 func (r *runner) idle(ctx context.Context) error {
-	wait := ctx
+	pause := resetPoll
 	if r.unsaved() {
-		var cancel context.CancelFunc
-		wait, cancel = context.WithTimeout(ctx, skipDelay-r.age())
-		defer cancel()
+		pause = min(skipDelay-r.age(), pause)
 	}
-	for ev, err := range r.p.Source.Subscribe(wait, "", r.next) {
+	wait, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	for ev, err := range r.p.Source.SubscribeWith(wait, store.SubscribeOptions{From: r.next, Borrow: true}) {
 		if err != nil && wait.Err() == nil {
 			return sourceError(err)
 		}
 		if isChange(&ev) || ev.Next.Offset() > r.next.Offset() {
 			break
 		}
+	}
+	if wait.Err() != nil && ctx.Err() == nil && r.p.movedFrom(r.cursor) {
+		return r.rewind(ctx)
 	}
 	return ctx.Err()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/foldlog/foldlog/store"
@@ -91,7 +90,7 @@ func (a *Aggregate[S]) checkTrimmable() error {
 // renewKeysOf renews the snapshots of the entities that have a key in table.
 func (a *Aggregate[S]) renewKeysOf(ctx context.Context, table *store.Table, end int64) error {
 	keys := make([]string, 0, renewalGroup)
-	for record, err := range table.Scan("") {
+	for record, err := range table.ScanWith(store.ScanOptions{KeysOnly: true}) {
 		if err != nil {
 			return err
 		}
@@ -149,7 +148,7 @@ func (a *Aggregate[S]) renewTogether(ctx context.Context, keys []string, end int
 
 // renewal returns the snapshot that key needs, if any, having discarded one that it has outlived.
 func (a *Aggregate[S]) renewal(ctx context.Context, key string, end int64) (pendingSnapshot, error) {
-	r, err := a.read(ctx, key, math.MaxInt64)
+	r, err := a.readLatest(ctx, key)
 	if err != nil {
 		return pendingSnapshot{}, err
 	}

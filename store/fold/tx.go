@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/foldlog/foldlog/internal/engine/commit"
+	"github.com/foldlog/foldlog/internal/engine/cursor"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -12,6 +14,7 @@ import (
 const (
 	leastRecordOverhead = 7
 	recordOverhead      = 24
+	eraseOverhead       = 16 // An erasure's header takes so many more.
 )
 
 // Tx is a projection's Target as its Apply sees it: it shows its own writes, and those of earlier
@@ -25,6 +28,8 @@ type Tx struct {
 	entries map[string]*entry
 	order   []*entry // by first use, so that the same events always give the same batch
 	recent  *entry   // spares the second lookup of a Get and Put of one key
+
+	scans scans
 
 	// journal holds the writes of the current event, from index settled on, so that they can be
 	// undone. Earlier ones remain only if keepsAll.
@@ -49,6 +54,7 @@ type version struct {
 	value   []byte
 	exists  bool
 	written bool
+	erased  bool // An erasure is staged: as this write, or ahead of the value.
 }
 
 type write struct {
@@ -79,6 +85,12 @@ func (tx *Tx) Put(key string, value []byte) {
 // Delete removes key. Deleting an absent key is no error.
 func (tx *Tx) Delete(key string) {
 	tx.set(key, version{written: true})
+}
+
+// Erase is Delete that also takes the key's past in Target with it, as store.Batch.Erase does. Call it
+// for an event that is Erased. On a Kafka-backed Target it stops the projection with errors.ErrUnsupported.
+func (tx *Tx) Erase(key string) {
+	tx.set(key, version{written: true, erased: true})
 }
 
 func clone(value []byte) []byte {
@@ -117,19 +129,32 @@ func (tx *Tx) load(e *entry) error {
 }
 
 func (e *entry) size() int64 {
-	return int64(len(e.key) + len(e.value) + recordOverhead)
+	size := e.records()*int64(len(e.key)+recordOverhead) + int64(len(e.value))
+	if e.erased {
+		size += eraseOverhead
+	}
+	return size
+}
+
+// records is how many stageAs adds.
+func (v version) records() int64 {
+	if v.erased && v.exists {
+		return 2
+	}
+	return 1
 }
 
 func (tx *Tx) set(key string, after version) {
 	e := tx.entry(key)
+	after.erased = after.erased || e.erased && !tx.keepsAll // A later write must not take the erasure's place.
 	tx.journal = append(tx.journal, write{entry: e, before: e.version, after: after})
 	if e.written && !tx.keepsAll {
 		tx.writeBytes -= e.size()
-		tx.records--
+		tx.records -= e.records()
 	}
 	e.version = after
 	tx.writeBytes += e.size()
-	tx.records++
+	tx.records += e.records()
 }
 
 // leastWriteBytes is no more than the records will take, uncompressed.
@@ -159,10 +184,13 @@ func (tx *Tx) undo() {
 }
 
 // stage adds the settled writes to b, on condition that nothing they were computed from has changed.
-func (tx *Tx) stage(b *store.Batch) {
+func (tx *Tx) stage(b *cursor.Write) {
+	for i := range tx.scans.spans {
+		b.Expect(commit.Expectation{Span: &tx.scans.spans[i]})
+	}
 	for _, e := range tx.order {
 		if e.read {
-			b.Expect(e.key, e.offset)
+			b.Expect(commit.Expectation{Key: e.key, Offset: e.offset})
 		}
 		if e.written && !tx.keepsAll {
 			e.stageAs(b, e.key)
@@ -173,11 +201,12 @@ func (tx *Tx) stage(b *store.Batch) {
 	}
 }
 
-func (v version) stageAs(b *store.Batch, key string) {
-	if v.exists {
-		b.Put(key, v.value)
-	} else {
-		b.Delete(key)
+func (v version) stageAs(b *cursor.Write, key string) {
+	if v.erased {
+		b.Erase(key)
+	}
+	if v.exists || !v.erased {
+		b.Set(key, v.value)
 	}
 }
 

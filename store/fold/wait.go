@@ -27,54 +27,36 @@ func (p *Projection) Wait(ctx context.Context, offset int64) error {
 	if err := p.checkTables(); err != nil {
 		return p.explain(ctx, err)
 	}
-	poll := time.NewTicker(pollInterval)
-	defer poll.Stop()
-	for first := true; ; first = false {
-		changed, stopErr := p.status.watch()
+	return p.status.await(ctx, func() (bool, error) {
 		done, err := p.reflects(ctx, offset)
-		switch {
-		case done:
-			return nil
-		case stopErr != nil && first:
-			select {
-			case <-changed:
-			case <-time.After(restartGrace):
-			case <-ctx.Done():
-				return stopErr
-			}
-			continue
-		case stopErr != nil:
-			return stopErr
-		case err != nil:
-			return p.explain(ctx, err)
-		}
-		select {
-		case <-changed:
-		case <-poll.C:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return done, p.explain(ctx, err)
+	})
 }
 
 // reflects reports whether the cursor is past offset, or Source is and has nothing left to apply. It
 // reads Source even in the first case, since a cursor from another history proves nothing.
 func (p *Projection) reflects(ctx context.Context, offset int64) (bool, error) {
 	cursor, err := p.Target.Cursor(p.Name)
-	if err != nil {
+	if err != nil || isResetMark(cursor) {
 		return false, err
 	}
-	passed := cursor.Offset() > offset
-	prefix := p.Prefix
+	done, err := nothingUntil(ctx, p.Source, p.Prefix, cursor, offset)
+	if errors.Is(err, store.ErrGap) && p.movedFrom(cursor) {
+		return false, nil
+	}
+	return done, sourceError(err)
+}
+
+// nothingUntil reports whether a reader of prefix that is at a position has had all up to offset.
+func nothingUntil(ctx context.Context, source *store.Table, prefix string, at store.Position, offset int64) (bool, error) {
+	passed := at.Offset() > offset
 	if passed {
 		prefix = "" // any first event will do
 	}
-	for ev, err := range p.Source.Subscribe(ctx, prefix, cursor) {
+	for ev, err := range source.SubscribeWith(ctx, store.SubscribeOptions{Prefix: prefix, From: at, Borrow: true}) {
 		switch {
-		case errors.Is(err, store.ErrGap) && p.movedFrom(cursor):
-			return false, nil
 		case err != nil:
-			return false, sourceError(err)
+			return false, err
 		case passed || isChange(&ev):
 			return passed, nil
 		case ev.Kind == store.KindCaughtUp:
@@ -89,12 +71,44 @@ func (p *Projection) movedFrom(old store.Position) bool {
 	return err == nil && cursor != old
 }
 
-// status is what the runners of one Projection tell its waiters. The zero value is ready.
+// status is what the runners of one Projection or Mirror tell its waiters. The zero value is ready.
 type status struct {
 	mu      sync.Mutex // guards the rest; never held across a call
 	running int
 	stopErr error         // why the last Run ended, while no other is running
 	changed chan struct{} // closed at the next start, commit or stop; nil if nobody waits
+}
+
+// await returns once reached reports true or fails, or with the error of a Run that has stopped before that.
+func (s *status) await(ctx context.Context, reached func() (bool, error)) error {
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	for first := true; ; first = false {
+		changed, stopErr := s.watch()
+		done, err := reached()
+		switch {
+		case done:
+			return nil
+		case stopErr != nil && first:
+			select {
+			case <-changed:
+			case <-time.After(restartGrace):
+			case <-ctx.Done():
+				return stopErr
+			}
+			continue
+		case stopErr != nil:
+			return stopErr
+		case err != nil:
+			return err
+		}
+		select {
+		case <-changed:
+		case <-poll.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 func (s *status) watch() (<-chan struct{}, error) {

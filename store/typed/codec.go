@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/foldlog/foldlog/internal/format/strictpack"
+	"github.com/foldlog/foldlog/store"
 )
 
 // A Codec turns values into bytes and back. A Table[T] calls Marshal with a T and Unmarshal with a
@@ -13,6 +14,14 @@ import (
 type Codec interface {
 	Marshal(v any) ([]byte, error)
 	Unmarshal(data []byte, v any) error
+}
+
+// A HeaderCodec is a Codec that also sets and reads a record's headers, such as a schema's version, so
+// that old values can be upgraded as they are read. A Table calls these two methods in place of Codec's.
+type HeaderCodec interface {
+	Codec
+	MarshalRecord(v any) (data []byte, headers []store.Header, err error)
+	UnmarshalRecord(data []byte, headers []store.Header, v any) error
 }
 
 // Both built-in codecs store exported fields only, and skip stored fields that the type lacks. They

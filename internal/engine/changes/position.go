@@ -90,6 +90,12 @@ func holding(s *state.State, offset int64) Position {
 	return p.advance(s.Set.Meta.Lineage, offset)
 }
 
+// Start returns what Oldest is for the log of s. Unlike Oldest, it is a gap once retention has passed it.
+func Start(s *state.State) Position { return holding(s, s.Start()) }
+
+// BelongsTo reports whether p, which came from an event, is a place in the history of s.
+func (p Position) BelongsTo(s *state.State) bool { return s.Log().Holds(p.epoch, p.Reach()) }
+
 // after returns the position of a reader that wants the records from an offset on, and holds who knows what.
 func after(s *state.State, offset int64) Position {
 	return Position{kind: anchored}.advance(s.Set.Meta.Lineage, offset)

@@ -61,6 +61,7 @@ type checker struct {
 	keys      map[string]*pending // These are the keys that later writes expect. Each is nil until it is written.
 	producers map[int64]logmeta.Producer
 	records   batch.Records
+	written   *writtenKeys // It is nil unless a later write expects a Span.
 }
 
 type pending struct {
@@ -75,6 +76,9 @@ func (c *checker) watch(writes []*Write) {
 				c.keys = map[string]*pending{}
 			}
 			c.keys[e.Key] = nil
+			if e.Span != nil && c.written == nil {
+				c.written = new(writtenKeys)
+			}
 		}
 	}
 }
@@ -86,6 +90,7 @@ func (c *checker) accept(b batch.Batch) error {
 	}
 	it := &c.records
 	for it.Reset(b); it.Next(); {
+		c.written.add(it.Key)
 		if _, watched := c.keys[string(it.Key)]; watched && it.Key != nil {
 			p := &pending{offset: -1}
 			if it.Value != nil && !c.state.Expired(&it.Record, nil) {
@@ -101,6 +106,9 @@ func (c *checker) accept(b batch.Batch) error {
 }
 
 func (c *checker) verify(e *Expectation) (err error) {
+	if e.Span != nil {
+		return c.verifySpan(e.Span)
+	}
 	if end, ok := e.unwrittenSince(); ok {
 		return c.verifyUnwritten(e.Key, end)
 	}

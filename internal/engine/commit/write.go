@@ -42,6 +42,8 @@ type Expectation struct {
 	// ByValue compares Value instead, as a cursor's record moves without changing. Nil is none.
 	ByValue bool
 	Value   []byte
+	// Span, if it is set, is all that is expected.
+	Span *Span `msgpack:",omitempty"`
 }
 
 // UnwrittenSince returns an Expectation's Offset that holds while the key has had no record at or
