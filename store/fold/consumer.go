@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,8 @@ const (
 // every message, give each a key of its own, or have Source keep history.
 //
 // A new consumer starts with the oldest record that Source still has. `foldlog stat` and package metrics
-// show its lag and its last error, which it stores with its cursor. It writes nothing while Source is idle.
+// show its lag and its last error, which it stores with its cursor. It writes nothing while Source is idle,
+// unless retention passes the cursor's own record.
 type Consumer struct {
 	// Name names the cursor in Cursors. Two consumers of one name share it, and may each get an event.
 	Name string
@@ -80,6 +82,9 @@ func (c *Consumer) run(ctx context.Context) error {
 	if err := engineOf(c.Cursors).CatchUp(ctx); err != nil {
 		return err
 	}
+	if _, err := c.Cursors.Cursor(c.Name); err != nil { // This also judges the name.
+		return err
+	}
 	d := &delivery{Consumer: c, limit: maxHandled, backoff: firstBackoff}
 	err := d.rewind()
 	for err == nil {
@@ -110,9 +115,9 @@ type delivery struct {
 }
 
 // rewind goes to the stored cursor, or with none, to the start of Source.
-func (d *delivery) rewind() (err error) {
-	d.saved, err = d.Cursors.Cursor(d.Name)
-	d.next, d.note = d.saved, cursor.Note{}
+func (d *delivery) rewind() error {
+	stored, err := cursor.Read(engineOf(d.Cursors), d.Name)
+	d.saved, d.next, d.note = store.Position(stored.At), store.Position(stored.At), stored.Note
 	if err == nil && d.saved == store.Oldest() {
 		d.next, err = startOf(d.Source)
 	}
@@ -146,7 +151,7 @@ func (d *delivery) step(ctx context.Context) error {
 	if ended(ctx, err) { // An orderly stop should repeat nothing.
 		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveLimit)
 		defer cancel()
-		return errors.Join(err, d.save(last, end, nil))
+		return cmp.Or(d.save(last, end, nil), err)
 	}
 	return err
 }

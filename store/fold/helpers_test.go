@@ -109,7 +109,7 @@ func cursorOffset(tb testing.TB, p *fold.Projection) int64 {
 }
 
 // start runs p until the test ends or stop is called, which returns Run's error.
-func start(t *testing.T, p *fold.Projection) (stop func() error) {
+func start(t *testing.T, p interface{ Run(context.Context) error }) (stop func() error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- p.Run(ctx) }()

@@ -3,11 +3,14 @@ package metrics
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/foldlog/foldlog/internal/engine/cursor"
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/format/manifest"
@@ -28,7 +31,7 @@ type collector struct {
 }
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{up, failing, syncDuration, replicaLag, archiveLag, archiveFailing} {
+	for _, desc := range []*prometheus.Desc{up, failing, syncDuration, replicaLag, consumerLag, consumerFailing, consumerError, archiveLag, archiveFailing} {
 		descs <- desc
 	}
 	for _, s := range allSeries {
@@ -69,16 +72,33 @@ func (c collector) collectTable(metrics chan<- prometheus.Metric, key manifest.K
 		return
 	}
 	r := reading{stats: (*store.Table)(t).Stats(), counters: t.Counters()}
+	consumers, err := cursor.Consumers(c.store, t)
 	if t.Closed() != nil {
 		return
 	}
-	metrics <- prometheus.MustNewConstMetric(failing, prometheus.GaugeValue, oneIf(r.stats.Err != nil), labels...)
+	metrics <- prometheus.MustNewConstMetric(failing, prometheus.GaugeValue, oneIf(r.stats.Err != nil || err != nil), labels...)
 	metrics <- syncHistogram(&r.counters, labels)
 	if t.Status().Replica {
 		metrics <- prometheus.MustNewConstMetric(replicaLag, prometheus.GaugeValue, float64(r.stats.ReplicaLag), labels...)
 	}
 	for _, s := range allSeries {
 		metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, s.value(&r), labels...)
+	}
+	for _, consumer := range consumers {
+		collectConsumer(metrics, consumer, labels)
+	}
+}
+
+func collectConsumer(metrics chan<- prometheus.Metric, c cursor.Cursor, tableLabels []string) {
+	name := c.Name
+	if !utf8.ValidString(name) { // Replacing the bad bytes could give two consumers one label.
+		name = strconv.Quote(name)
+	}
+	labels := append(slices.Clip(tableLabels), name)
+	metrics <- prometheus.MustNewConstMetric(consumerLag, prometheus.GaugeValue, float64(c.Note.Lag), labels...)
+	metrics <- prometheus.MustNewConstMetric(consumerFailing, prometheus.GaugeValue, oneIf(c.Note.Error != ""), labels...)
+	if c.Note.Error != "" {
+		metrics <- prometheus.MustNewConstMetric(consumerError, prometheus.GaugeValue, 1, append(labels, strings.ToValidUTF8(c.Note.Error, "?"))...)
 	}
 }
 

@@ -1,6 +1,7 @@
 package metrics_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -18,6 +19,7 @@ import (
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/archive"
+	"github.com/foldlog/foldlog/store/fold"
 	"github.com/foldlog/foldlog/store/metrics"
 )
 
@@ -101,6 +103,46 @@ func TestLagIsThatOfTheSlowestSubscriber(t *testing.T) {
 	require.InDelta(t, 20, got["subscriber_lag_offsets 0 t"], 1)
 }
 
+// consume runs a consumer until it has failed twice at a key, or else has handled offset 29.
+func consume(t *testing.T, table *store.Table, refused string) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	attempts := 0
+	c := &fold.Consumer{Name: "mail", Source: table, Cursors: table, Prefix: refused, Handle: func(_ context.Context, events []store.Event) error {
+		attempts++
+		if refused == "" && events[len(events)-1].Offset == 29 || attempts == 2 {
+			cancel()
+		}
+		if refused != "" {
+			return errors.New("no route")
+		}
+		return nil
+	}}
+	require.ErrorIs(t, c.Run(ctx), context.Canceled)
+}
+
+func TestAConsumersLagAndErrorShowInAnyProcess(t *testing.T) {
+	dir := t.TempDir()
+	table := fill(t, open(t, dir), "t")
+	reader, err := store.Open(dir, &store.Options{ReadOnly: true})
+	require.NoError(t, err)
+	defer reader.Close()
+
+	consume(t, table, "key1")
+	const failure = `consumer_last_error_info mail handling 10 events from key "key1" at offset 1: no route 0 t`
+	require.Subset(t, scrape(t, reader), map[string]float64{
+		"consumer_lag_offsets mail 0 t": float64(table.Stats().EndOffset), "consumer_failing mail 0 t": 1, failure: 1,
+	})
+	consume(t, table, "")
+	got := scrape(t, reader)
+	require.Subset(t, got, map[string]float64{"consumer_lag_offsets mail 0 t": 0, "consumer_failing mail 0 t": 0})
+	require.NotContains(t, got, failure)
+
+	_, err = table.Put(t.Context(), "late", nil)
+	require.NoError(t, err)
+	require.EqualValues(t, 1, scrape(t, reader)["consumer_lag_offsets mail 0 t"])
+}
+
 func TestSeriesFollowTablesAndEndWithTheStore(t *testing.T) {
 	db := open(t, t.TempDir())
 	require.Equal(t, map[string]float64{"up": 1}, scrape(t, db))
@@ -144,7 +186,7 @@ func TestDamagedTablesFailAloneAndTheScrapeSucceeds(t *testing.T) {
 
 func TestNamesFollowConventionAndAreAllInTheManual(t *testing.T) {
 	db := open(t, t.TempDir())
-	fill(t, db, "t")
+	consume(t, fill(t, db, "t"), "key1")
 	archived, err := archive.Dir(t.TempDir())
 	require.NoError(t, err)
 	require.NoError(t, archived.Ship(t.Context(), db, nil))

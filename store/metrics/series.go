@@ -26,6 +26,10 @@ var (
 	syncDuration = describe("sync_duration_seconds", "Time taken by syncs of the log.")
 	replicaLag   = describe("replica_lag_offsets", "How far the local replica is behind its Kafka partition.")
 
+	consumerLag     = describe("consumer_lag_offsets", "Offsets from the first event that a consumer has yet to handle to the end of its source.", "consumer")
+	consumerFailing = describe("consumer_failing", "1 if a consumer's last attempt failed.", "consumer")
+	consumerError   = describe("consumer_last_error_info", "1, with the error as a label, while a consumer is failing.", "consumer", "error")
+
 	archiveLag = prometheus.NewDesc("foldlog_archive_lag_seconds",
 		"Time since the last instant that the archive is known to have.", []string{"archive"}, nil)
 	archiveFailing = prometheus.NewDesc("foldlog_archive_failing",
@@ -75,8 +79,8 @@ var allSeries = []series{
 		func(r *reading) int64 { return r.stats.SubscriberLag }),
 }
 
-func describe(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc("foldlog_"+name, help, []string{"table", "partition"}, nil)
+func describe(name, help string, moreLabels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("foldlog_"+name, help, append([]string{"table", "partition"}, moreLabels...), nil)
 }
 
 func counter(name, help string, value func(*reading) int64) series {

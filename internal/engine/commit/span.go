@@ -21,12 +21,17 @@ type Span struct {
 // verifySpan reads the range's keys again, and so costs less than the scan did.
 func (c *checker) verifySpan(want *Span) error {
 	got := Span{From: want.From, To: want.To, Newest: -1}
-	scanner := c.state.Scan(state.Selection{Range: keyindex.Range{From: want.From, To: want.To}, KeysOnly: true}, c.state.Now())
+	scanner := c.state.Scan(keyindex.Range{From: want.From, To: want.To}, c.state.Now())
+	defer scanner.Close()
+	var page []state.Key
 	for more := true; more && got.Newest <= want.Newest; {
 		var err error
-		more, err = scanner.Page(func(r batch.Record) { got.Keys, got.Newest = got.Keys+1, max(got.Newest, r.Offset) })
+		page, more, err = scanner.Keys(page[:0])
 		if err != nil {
 			return err
+		}
+		for _, key := range page {
+			got.Keys, got.Newest = got.Keys+1, max(got.Newest, key.Offset)
 		}
 	}
 	if got != *want || c.written.anyIn(want) {

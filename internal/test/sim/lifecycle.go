@@ -69,7 +69,7 @@ func (r *run) ensureOpen() error {
 			return fmt.Errorf("after opening: %w", err)
 		}
 	}
-	return errors.Join(r.checkProjection(), r.checkAggregate())
+	return errors.Join(r.checkProjection(), r.checkConsumer(), r.checkAggregate())
 }
 
 // openStore opens the store and all of its tables, or nothing.

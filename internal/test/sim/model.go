@@ -73,6 +73,7 @@ type model struct {
 	elapsed time.Duration
 	latest  time.Time // the furthest that the clock has been
 
+	consumed  consumed
 	projected int64 // the projection has acknowledged the events below this offset
 }
 

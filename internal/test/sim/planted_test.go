@@ -181,6 +181,14 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"	if !ev.More {", "	if !ev.More || r.shouldCommit() {",
 	},
 	{
+		"a consumer hands over events that are not synced", "store/fold/consumer.go",
+		"	}\n	if err := d.Source.Sync(); err != nil {", "	}\n	if err := error(nil); err != nil {",
+	},
+	{
+		"a consumer saves its cursor past events that failed", "store/fold/consumer.go",
+		"return d.backOff(ctx, err)", "d.next = end\n		return d.backOff(ctx, err)",
+	},
+	{
 		"a command takes an absent key for an unwritten one", "store/fold/engine.go",
 		"b.Expect(key, commit.UnwrittenSince(end))", "b.Expect(key, max(store.Absent, commit.UnwrittenSince(end)))",
 	},
@@ -262,6 +270,7 @@ func TestEveryBugCanStillBePlanted(t *testing.T) {
 var hunters = []string{
 	"^TestExpiredTombstoneMisleads",
 	"^TestCrashAtEveryFileOperation/^projection/windows=true",
+	"^TestCrashAtEveryFileOperation/^consumer/windows=true",
 	"^TestEveryCallFailsInTurn/^long_batch",
 	"^TestEveryCallLacksADescriptorInTurn/^roll",
 	"^TestCrashAtEveryFileOperation/^aggregate/windows=true",

@@ -120,5 +120,6 @@ func (m *model) goBackTo(then *model) {
 		t.acked = max(t.acked, t.synced)
 		t.synced, t.rewinds = t.acked, rewinds
 	}
+	m.consumed = then.consumed
 	m.tables, m.projected, m.noReserve = then.tables, then.projected, then.noReserve
 }

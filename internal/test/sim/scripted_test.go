@@ -83,6 +83,10 @@ func scripts() map[string]plan {
 			setup:  append([]step{create(entityTable, entityConfig)}, onEntities(put("c", 10), put("c", 10), put("d", 10), trimAllEntities, remove("d", true), put("c", 10))...),
 			script: onEntities(trimAllEntities),
 		},
+		"consumer": {
+			setup:  []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 1 << 10, FlushRecords: 100}), on(sourceTable, put("a", 10))},
+			script: []step{on(sourceTable, consume), on(sourceTable, put("c", 40)), on(sourceTable, remove("d", false)), on(sourceTable, consumeFailing(1))},
+		},
 		"projection": {
 			setup:  []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 1 << 10, FlushRecords: 100}), on(sourceTable, project)},
 			script: []step{on(sourceTable, put("c", 40)), on(sourceTable, remove("d", false)), on(sourceTable, project)},

@@ -69,7 +69,7 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		return func(name string) step {
 			switch name {
 			case sourceTable:
-				return on(name, project)
+				return on(name, pick(rng, project, project, consume))
 			case entityTable:
 				return on(name, withSnapshots(pick(rng, execute, execute, loadEntities, trimEntities)))
 			}

@@ -19,7 +19,8 @@ func (a *app) statCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stat [TABLE]",
 		Short: "Show sizes, or draw one table's log",
-		Long: `Show the size of each table, by directory, and the lag of each consumer group.
+		Long: `Show the size of each table, by directory, the lag of each consumer group,
+and the lag and last error of each of the application's consumers.
 With TABLE, draw its segments, and say what retention and the cleaner will do
 next and where its cursors stand.`,
 		Example: `  foldlog stat
@@ -54,7 +55,7 @@ func (a *app) statTopic(t *topic) error {
 		if err := a.drawLog(stat, time.Now()); err != nil {
 			return err
 		}
-		if err := a.printGroups([]partStat{stat}); err != nil {
+		if err := cmp.Or(a.printGroups([]partStat{stat}), a.printConsumers([]partStat{stat})); err != nil {
 			return err
 		}
 	}
@@ -93,7 +94,7 @@ func (a *app) statStore(ctx context.Context, s *store.Store) error {
 			fmt.Fprintln(a.out)
 		}
 	}
-	return cmp.Or(failure, groupsErr, a.printGroups(all))
+	return cmp.Or(failure, groupsErr, a.printGroups(all), a.printConsumers(all))
 }
 
 func (a *app) printDirectory(stats []partStat) error {

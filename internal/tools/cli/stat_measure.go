@@ -22,8 +22,9 @@ type partStat struct {
 	EndOffset   int64   `json:"end_offset"`
 	DirtyRatio  float64 `json:"dirty_ratio"`
 
-	Groups   []groupStat `json:"groups,omitempty"`
-	HeldBack string      `json:"held_back,omitempty"`
+	Groups    []groupStat    `json:"groups,omitempty"`
+	Consumers []consumerStat `json:"consumers,omitempty"`
+	HeldBack  string         `json:"held_back,omitempty"`
 
 	title  string
 	layout table.Layout
@@ -46,7 +47,8 @@ func measure(t *topic, p part, cs commits) (partStat, error) {
 		s.Bytes, s.Records, s.Keys = s.Bytes+seg.Size, s.Records+seg.Records, s.Keys+seg.Live
 	}
 	cs.addTo(&s, manifest.Key{Name: t.name, Partition: p.number})
-	return s, nil
+	s.Consumers, err = readConsumers(t.store, p.Table)
+	return s, err
 }
 
 // A segmentState is how stat marks a segment.
