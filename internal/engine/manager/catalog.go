@@ -77,12 +77,13 @@ func (c *catalog) saveLocations() error {
 	return c.updateLocked(func(*manifest.Manifest) {})
 }
 
-// updateLocked replaces the manifest with an edited copy.
+// updateLocked replaces the manifest with an edited copy. That shares its slices, so edit may append to them and
+// must not change what they hold.
 func (c *catalog) updateLocked(edit func(*manifest.Manifest)) error {
 	if err := c.checkLocked(); err != nil {
 		return err
 	}
-	next := c.manifest.Clone()
+	next := new(*c.manifest)
 	edit(next)
 	next.SetHome(c.dir)
 	c.disks.own.reserve.Cover(next.Size())
@@ -120,25 +121,24 @@ func (c *catalog) createAll(logs []newLog) (made []manifest.Entry, err error) {
 	if err := c.checkLocked(); err != nil {
 		return nil, err
 	}
-	tables := slices.Clip(c.manifest.Tables)
 	for _, l := range logs {
-		entry, err := c.makeFilesLocked(l.key, l.meta, tables)
+		entry, err := c.makeFilesLocked(l.key, l.meta, made)
 		if err != nil {
 			for _, unlisted := range made {
 				c.report(c.removeFiles(unlisted))
 			}
 			return nil, err
 		}
-		made, tables = append(made, entry), append(tables, entry)
+		made = append(made, entry)
 	}
 	return made, c.updateLocked(func(mf *manifest.Manifest) { mf.Tables = append(mf.Tables, made...) })
 }
 
-// makeFilesLocked makes an empty log, on the disk that has the fewest of tables.
-func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, tables []manifest.Entry) (manifest.Entry, error) {
+// makeFilesLocked makes an empty log, on the disk that has the fewest tables, with those that are not yet listed.
+func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, unlisted []manifest.Entry) (manifest.Entry, error) {
 	entry := manifest.Entry{Key: key, ID: meta.ID}
 	if key != manifest.Groups {
-		entry.Disk = c.disks.emptiest(tables)
+		entry.Disk = c.disks.emptiest(c.manifest.Tables, unlisted)
 	}
 	err := c.finishDropsLocked()
 	if slices.ContainsFunc(c.manifest.Dropped, func(e manifest.Entry) bool { return sameDir(e.Key, key) }) {
@@ -240,7 +240,7 @@ func (c *catalog) unlist(name string) (dropped []manifest.Entry, err error) {
 		return nil, c.errNoTable(manifest.Key{Name: name})
 	}
 	err = c.updateLocked(func(mf *manifest.Manifest) {
-		mf.Tables, mf.Dropped = slices.DeleteFunc(mf.Tables, named), append(mf.Dropped, dropped...)
+		mf.Tables, mf.Dropped = slices.DeleteFunc(slices.Clone(mf.Tables), named), append(mf.Dropped, dropped...)
 	})
 	if err == nil {
 		c.closing = append(c.closing, name)

@@ -41,12 +41,12 @@ func newDisks(p place, lock *storedir.Held, extraDirs []string) *disks {
 }
 
 // emptiest returns the disk that has the fewest of these tables.
-func (d *disks) emptiest(tables []manifest.Entry) string {
+func (d *disks) emptiest(tables ...[]manifest.Entry) string {
 	if len(d.forNew) == 1 {
 		return ""
 	}
 	counts := map[string]int{}
-	for _, e := range tables {
+	for _, e := range slices.Concat(tables...) {
 		counts[e.Disk]++
 	}
 	return slices.MinFunc(d.forNew, func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/vmihailenco/msgpack/v5"
+
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/envelope"
@@ -33,6 +35,8 @@ type Manifest struct {
 	// Home is the store's own directory as of the last change, if it has extra disks. It tells how
 	// they lay relative to the store, after all have been moved or copied together.
 	Home string `msgpack:"home,omitempty"`
+
+	index *index // It is set in one that a Cache holds.
 }
 
 // Key names one partition of a table.
@@ -76,6 +80,21 @@ type Entry struct {
 	Disk string `msgpack:"disk,omitempty"` // one of the extra directories; "" for the store's own
 }
 
+// EncodeMsgpack writes what the fields' tags say. Creating a table encodes every entry, and reflection would make
+// that most of its cost in a store of thousands.
+func (e Entry) EncodeMsgpack(enc *msgpack.Encoder) error {
+	fields := 3
+	if e.Disk != "" {
+		fields++
+	}
+	err := cmp.Or(enc.EncodeMapLen(fields), enc.EncodeString("name"), enc.EncodeString(e.Name),
+		enc.EncodeString("partition"), enc.EncodeInt(int64(e.Partition)), enc.EncodeString("id"), enc.EncodeUint(e.ID))
+	if err != nil || e.Disk == "" {
+		return err
+	}
+	return cmp.Or(enc.EncodeString("disk"), enc.EncodeString(e.Disk))
+}
+
 // Dir returns the entry's directory, in a store that is in root.
 func (e Entry) Dir(root string) string {
 	if e.Disk != "" {
@@ -93,6 +112,10 @@ func Sorted(entries []Entry) []Entry {
 
 // Find returns the entry of a partition.
 func (m *Manifest) Find(k Key) (Entry, bool) {
+	if m.index != nil {
+		entry, found := m.index.entries[k]
+		return entry, found
+	}
 	if i := slices.IndexFunc(m.Tables, func(e Entry) bool { return e.Key == k }); i >= 0 {
 		return m.Tables[i], true
 	}
@@ -102,7 +125,7 @@ func (m *Manifest) Find(k Key) (Entry, bool) {
 // Clone returns a copy that may be changed.
 func (m *Manifest) Clone() *Manifest {
 	c := *m
-	c.Tables, c.Dropped = slices.Clone(m.Tables), slices.Clone(m.Dropped)
+	c.Tables, c.Dropped, c.index = slices.Clone(m.Tables), slices.Clone(m.Dropped), nil
 	return &c
 }
 
@@ -148,6 +171,9 @@ func Write(fsys vfs.FS, dir string, m *Manifest) error {
 
 // HasSeveral reports whether a table has any partition but 0.
 func (m *Manifest) HasSeveral(name string) bool {
+	if m.index != nil {
+		return m.index.several[name]
+	}
 	return slices.ContainsFunc(m.Tables, func(e Entry) bool { return e.Name == name && e.Partition != 0 })
 }
 
@@ -165,6 +191,9 @@ func (m *Manifest) Size() int64 {
 
 // Disks returns the extra disks that hold tables, dropped ones too, in order.
 func (m *Manifest) Disks() (disks []string) {
+	if m.index != nil {
+		return slices.Clone(m.index.disks)
+	}
 	for _, entries := range [][]Entry{m.Tables, m.Dropped} {
 		for i := range entries {
 			if disk := entries[i].Disk; disk != "" && !slices.Contains(disks, disk) {
