@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -79,7 +80,7 @@ func TestACopyWithoutItsExtraDiskChangesNoByteOfTheOriginals(t *testing.T) {
 			db := m.open("/b/store", extraDirs...)
 			_, err := db.Table("far", nil)
 			require.ErrorIs(t, err, store.ErrLocked)
-			require.ErrorContains(t, err, "/a/store")
+			require.ErrorContains(t, err, filepath.FromSlash("/a/store"))
 			require.ErrorIs(t, db.Drop("far"), store.ErrLocked)
 			m.put(db, "near", "k", "copy")
 			for i := range 3 {
@@ -147,7 +148,7 @@ func TestACopyDoesNotFinishTheOriginalsDrop(t *testing.T) {
 	require.NoError(t, db.Close())
 	process := m.Start()
 	process.Intercept(func(op simfs.Op) simfs.Fault {
-		if op.Kind == simfs.OpRemove && strings.HasPrefix(op.Path, "/a/disk/far-0") {
+		if op.Kind == simfs.OpRemove && strings.Contains(filepath.ToSlash(op.Path), "/a/disk/far-0") {
 			return simfs.Die
 		}
 		return simfs.Proceed

@@ -18,7 +18,7 @@ func TestNoURLBecomesALocalDirectory(t *testing.T) {
 	require.NoError(t, err)
 	defer db.Close()
 
-	for _, dest := range []string{url, filepath.Join(url, "monday"), "-", "~/shop"} {
+	for _, dest := range []string{url, filepath.Join(url, "monday"), "-", "~/shop", filepath.Join("~", "shop")} {
 		err := db.Backup(t.Context(), dest)
 		require.ErrorIs(t, err, store.ErrInvalid)
 		require.ErrorContains(t, err, "./"+dest)

@@ -15,6 +15,7 @@ import (
 const TempSuffix = ".tmp"
 
 // ScratchPrefix starts the name that a scratch file has for an instant, and that a crash just then leaves.
+// On Windows the file keeps it for as long as it is in use, but FS.List leaves it out.
 const ScratchPrefix = "foldlog.scratch."
 
 // HugePage is the step in which to write a file that will be mapped. Linux can then cache each step

@@ -9,8 +9,8 @@ import (
 )
 
 // remotePath matches a path whose first element ends in a colon. That is s3://bucket, also once
-// filepath.Join has made it s3:/bucket, and scp's host:/dir. One letter is a drive on Windows.
-var remotePath = regexp.MustCompile(`^[^/\\]{2,}:[/\\]`)
+// filepath.Join has made it s3:/bucket or, on Windows, .\s3:\bucket, and scp's host:/dir. One letter is a drive.
+var remotePath = regexp.MustCompile(`^(\.\\)?[^/\\]{2,}:[/\\]`)
 
 // CheckLocal returns ErrInvalid if a user's dir looks like a URL. The operating system would take it
 // for a relative path, and the data would stay on a disk that the user believes it has left. Call it

@@ -10,7 +10,7 @@ import (
 )
 
 func TestOnlyWhatLooksRemoteIsRefused(t *testing.T) {
-	for _, dir := range []string{"s3://bucket/x", "S3://", "s3:/bucket", `s3:\bucket`, " gs://b", "file:///srv", "ann@vault:/srv"} {
+	for _, dir := range []string{"s3://bucket/x", "S3://", "s3:/bucket", `s3:\bucket`, `.\s3:\bucket`, " gs://b", "file:///srv", "ann@vault:/srv"} {
 		err := vfs.CheckLocal(dir)
 		require.ErrorIs(t, err, errs.ErrInvalid, dir)
 		require.ErrorContains(t, err, "./"+dir)

@@ -30,7 +30,7 @@ type osFS struct {
 func (osFS) Open(name string) (File, error)  { return openFile(name, os.O_RDONLY) }
 func (osFS) Edit(name string) (File, error)  { return openFile(name, os.O_RDWR) }
 func (osFS) Rename(from, to string) error    { return classify(rename(from, to)) }
-func (osFS) Remove(name string) error        { return classify(os.Remove(name)) }
+func (osFS) Remove(name string) error        { return classify(remove(name)) }
 func (osFS) OpenDir(dir string) (Dir, error) { return openDir(dir) }
 
 func (o osFS) Create(name string) (File, error) {
@@ -49,7 +49,7 @@ func (osFS) Scratch(dir string) (File, error) {
 }
 
 func (o osFS) Mkdir(name string) error {
-	if err := os.Mkdir(name, dirMode); err != nil {
+	if err := mkdir(name); err != nil {
 		return classify(err)
 	}
 	return o.owner.giveDir(name)
@@ -65,22 +65,21 @@ func (osFS) SyncDir(name string) error {
 }
 
 func (osFS) List(dir string) ([]string, error) {
-	f, err := os.Open(dir)
+	f, err := open(dir, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	names, err := f.Readdirnames(0)
+	names, err := readNames(f)
 	slices.Sort(names)
 	return names, err
 }
 
-func (osFS) Stat(name string) (Info, error) {
-	info, err := os.Stat(name)
-	if err != nil {
-		return Info{}, err
-	}
-	return Info{Size: info.Size(), IsDir: info.IsDir(), ID: fileID(name, info), Changed: info.ModTime().UnixNano()}, nil
+func (osFS) Stat(name string) (Info, error) { return stat(name) }
+
+// describe takes the ID apart from info, which lacks it on Windows.
+func describe(info fs.FileInfo, id FileID) Info {
+	return Info{Size: info.Size(), IsDir: info.IsDir(), ID: id, Changed: info.ModTime().UnixNano()}
 }
 
 func (o osFS) Lock(name string) (io.Closer, error) {
@@ -121,7 +120,7 @@ func classify(err error) error {
 type osFile struct{ *os.File }
 
 func openFile(name string, flag int) (File, error) {
-	f, err := os.OpenFile(name, flag, fileMode)
+	f, err := open(name, flag)
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -166,7 +165,7 @@ func (f osFile) Info() (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	return Info{Size: info.Size(), ID: openFileID(f.File, info), Changed: info.ModTime().UnixNano()}, nil
+	return describe(info, fileID(f.File, info)), nil
 }
 
 func (f osFile) Map(length int64) (Mapping, error) {

@@ -11,11 +11,25 @@ import (
 
 const mapsPastEnd = true
 
+const errNotDir = syscall.ENOTDIR
+
 func isNoSpace(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-func rename(from, to string) error { return os.Rename(from, to) }
+func open(name string, flag int) (*os.File, error) { return os.OpenFile(name, flag, fileMode) }
+func rename(from, to string) error                 { return os.Rename(from, to) }
+func remove(name string) error                     { return os.Remove(name) }
+func mkdir(name string) error                      { return os.Mkdir(name, dirMode) }
+func readNames(dir *os.File) ([]string, error)     { return dir.Readdirnames(0) }
+
+func stat(name string) (Info, error) {
+	info, err := os.Stat(name)
+	if err != nil {
+		return Info{}, err
+	}
+	return describe(info, fileID(nil, info)), nil
+}
 
 type osDir struct{ *os.File }
 
@@ -29,12 +43,10 @@ func openDir(name string) (Dir, error) {
 
 func (d osDir) Sync() error { return classify(d.File.Sync()) }
 
-func fileID(_ string, info fs.FileInfo) FileID {
+func fileID(_ *os.File, info fs.FileInfo) FileID {
 	stat := info.Sys().(*syscall.Stat_t)
 	return FileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // The type differs between systems.
 }
-
-func openFileID(_ *os.File, info fs.FileInfo) FileID { return fileID("", info) }
 
 func createUnnamed(dir string) (*os.File, error) {
 	f, err := os.CreateTemp(dir, ScratchPrefix)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"syscall"
 )
 
 // ErrGone is a file that was removed or replaced while it was in use.
@@ -41,7 +40,7 @@ func (w Watched) Check(fsys FS, size int64) error {
 
 // Missing reports whether err says that a path leads nowhere.
 func Missing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotDir)
 }
 
 // CheckExists is Watched.Check for a file that is replaced whenever it changes.

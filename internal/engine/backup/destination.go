@@ -27,7 +27,7 @@ func CheckDestination(dir string) error {
 		return fmt.Errorf("%w: the directory has no name; give an empty or missing one", errs.ErrInvalid)
 	case dir == "-":
 		return fmt.Errorf("%w: - stands for a stream, and a directory is needed here; give ./- for one of that name", errs.ErrInvalid)
-	case dir == "~" || strings.HasPrefix(dir, "~/"):
+	case dir == "~" || strings.HasPrefix(filepath.ToSlash(dir), "~/"):
 		return fmt.Errorf("%w: only a shell expands the ~ in %s; spell out the home directory, or give ./%[2]s for a directory of that name",
 			errs.ErrInvalid, dir)
 	}

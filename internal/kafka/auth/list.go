@@ -109,7 +109,7 @@ func Edit(path string, edit func(*List) error) error {
 	}
 	err = errors.Join(writeEdited(next, path, edit), next.Close())
 	if err == nil {
-		err = os.Rename(next.Name(), path)
+		err = vfs.System().FS.Rename(next.Name(), path)
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(next.Name()))
