@@ -89,6 +89,12 @@ func TestProgressIsDrawnOnATerminalAloneAndThenErased(t *testing.T) {
 	require.Eventually(t, func() bool { return strings.Contains(terminal.String(), "working  25%") }, time.Minute, 10*time.Millisecond)
 	hidden.stop()
 	shown.stop()
-	require.Regexp(t, `\r +\r$`, terminal.String())
+	var line []rune // This is what the terminal shows, as each return starts to overwrite it.
+	for drawn := range strings.SplitSeq(terminal.String(), "\r") {
+		over := []rune(drawn)
+		line = append(over, line[min(len(over), len(line)):]...)
+	}
+	require.Empty(t, strings.TrimSpace(string(line)))
+	require.True(t, strings.HasSuffix(terminal.String(), "\r"))
 	require.Empty(t, file.String())
 }

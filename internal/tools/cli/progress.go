@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/rivo/uniseg"
 	"github.com/schollz/progressbar/v3"
 )
 
@@ -46,14 +48,17 @@ func (c *console) drawProgress(p *progress, label string, total int64, quit <-ch
 		progressbar.OptionSetWriter(c.stderr), progressbar.OptionSetDescription(escape(label)),
 		progressbar.OptionSetWidth(30), progressbar.OptionSetPredictTime(false),
 		progressbar.OptionSetSpinnerChangeInterval(0))
-	// A bar that cannot be drawn is no reason to stop the work, so its errors are dropped.
-	defer func() { _ = bar.Clear() }()
+	// A bar that cannot be drawn is no reason to stop the work, so its errors are dropped. On Windows the bar's
+	// own Clear only moves the cursor, so the line is blanked here.
+	widest := 0
+	defer func() { _, _ = fmt.Fprintf(c.stderr, "\r%*s\r", widest, "") }()
 	for ticks := time.Tick(interval); ; {
 		if total == unknownTotal {
 			_ = bar.Add(1)
 		} else {
 			_ = bar.Set64(min(p.done.Load(), total-1)) // a full bar would stop redrawing
 		}
+		widest = max(widest, uniseg.StringWidth(bar.String()))
 		select {
 		case <-quit:
 			return
