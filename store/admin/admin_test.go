@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/admin"
 )
@@ -25,6 +26,7 @@ func ExampleServe() {
 }
 
 func TestServeEndsWithItsContextOrTheStore(t *testing.T) {
+	testutil.NeedUnixSockets(t)
 	for _, closing := range []bool{false, true} {
 		dir := t.TempDir()
 		db, err := store.Open(dir, nil)

@@ -23,6 +23,7 @@ import (
 	"github.com/foldlog/foldlog/internal/format/frame"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/format/settings"
+	"github.com/foldlog/foldlog/internal/test/testutil"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -38,6 +39,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, dir string) *rig {
+	testutil.NeedUnixSockets(t)
 	m, err := manager.Open(dir, manager.Options{})
 	require.NoError(t, err)
 	_, err = m.Ensure(key, settings.Settings{})
@@ -101,6 +103,21 @@ func TestOnlyTheOwnerMayUseTheSocketAndItGoesWithTheStore(t *testing.T) {
 	require.NotErrorIs(t, err, errs.ErrOutcomeUnknown)
 	_, err = Listen(t.Context(), r.store)
 	require.ErrorIs(t, err, errs.ErrClosed)
+}
+
+func TestASocketMadeInPlaceReplacesADeadOne(t *testing.T) {
+	testutil.NeedUnixSockets(t)
+	dir := t.TempDir()
+	dead, err := listenInPlace(dir)
+	require.NoError(t, err)
+	require.NoError(t, dead.Close())
+	live, err := listenInPlace(dir)
+	require.NoError(t, err)
+	conn, err := connect(t.Context(), dir)
+	require.NoError(t, err)
+	require.NoError(t, conn.Close())
+	live.shut()
+	require.NoFileExists(t, filepath.Join(dir, SocketFile))
 }
 
 func TestAReadOnlyStoreHasNoSocket(t *testing.T) {

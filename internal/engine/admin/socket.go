@@ -35,17 +35,39 @@ type socket struct {
 }
 
 // listen makes the socket of the store in dir, which this process must have locked.
-//
-// A new socket has the permissions that the umask leaves, and a library must not change that. So it is
-// made in a private directory, closed to others, and only then moved into place. The move also
-// replaces a socket that a kill has left.
-func listen(ctx context.Context, dir string) (_ *socket, err error) {
+func listen(ctx context.Context, dir string) (*socket, error) {
 	binding.Lock()
 	defer binding.Unlock()
 	if conn, err := connect(context.WithoutCancel(ctx), dir); err == nil {
 		_ = conn.Close() // It was only a look.
 		return nil, fmt.Errorf("%w: the admin socket of the store in %s is being served already; call admin.Serve once", errs.ErrLocked, dir)
 	}
+	if runtime.GOOS == "windows" {
+		return listenInPlace(dir)
+	}
+	return listenPrivately(dir)
+}
+
+// listenInPlace is for Windows, where a socket inherits its directory's permissions, and where nothing
+// promises that it can be moved while it listens.
+func listenInPlace(dir string) (*socket, error) {
+	s := &socket{path: filepath.Join(dir, SocketFile)}
+	_ = os.Remove(s.path) // A kill may have left it. If it stays, bind says so.
+	err := s.bind(dir)
+	if err != nil {
+		return nil, err
+	}
+	s.file, err = os.Lstat(s.path)
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// listenPrivately is for Unix. A new socket has the permissions that the umask leaves, and a library must not
+// change that. So it is made in a private directory, closed to others, and only then moved into place. The move
+// also replaces a socket that a kill has left.
+func listenPrivately(dir string) (*socket, error) {
 	staging := filepath.Join(dir, stagingDir)
 	if err := os.RemoveAll(staging); err != nil {
 		return nil, err
@@ -55,18 +77,23 @@ func listen(ctx context.Context, dir string) (_ *socket, err error) {
 	}
 	defer os.RemoveAll(staging)
 	s := &socket{path: filepath.Join(dir, SocketFile)}
-	err = withShortPath(staging, func(address string) (err error) {
-		s.UnixListener, err = net.ListenUnix("unix", &net.UnixAddr{Name: address, Net: "unix"})
-		return err
-	})
-	if err != nil {
+	if err := s.bind(staging); err != nil {
 		return nil, err
 	}
-	s.SetUnlinkOnClose(false)
 	if err := s.publish(filepath.Join(staging, SocketFile), dir); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+func (s *socket) bind(dir string) error {
+	return withShortPath(dir, func(address string) (err error) {
+		s.UnixListener, err = net.ListenUnix("unix", &net.UnixAddr{Name: address, Net: "unix"})
+		if err == nil {
+			s.SetUnlinkOnClose(false)
+		}
+		return err
+	})
 }
 
 func (s *socket) publish(staged, dir string) (err error) {

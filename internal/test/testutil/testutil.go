@@ -2,18 +2,38 @@
 package testutil
 
 import (
+	"errors"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"syscall"
 	"testing"
 )
 
 // Root returns the directory of the module's go.mod.
-func Root() string {
+func Root() string { return root }
+
+// root is found before any test changes directory. In a test built elsewhere for Windows, the source's path
+// lacks a drive, and takes that of the working directory.
+var root = func() string {
 	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..", "..")
+	dir, _ := filepath.Abs(filepath.Join(filepath.Dir(file), "..", "..", ".."))
+	return dir
+}()
+
+// NeedUnixSockets skips the test on a Windows that has none, such as wine.
+func NeedUnixSockets(tb testing.TB) {
+	tb.Helper()
+	const wsaeafnosupport = syscall.Errno(10047)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: filepath.Join(os.TempDir(), "foldlog"+strconv.Itoa(rand.Int()))})
+	if err == nil {
+		_ = listener.Close() // It was never used.
+	} else if errors.Is(err, wsaeafnosupport) {
+		tb.Skip("this system has no Unix sockets")
+	}
 }
 
 // SharedData returns the path of a real input in ../shared/data, beside the repository. Where that

@@ -12,11 +12,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
 // startApplication opens a store and serves its admin socket until the test ends.
 func startApplication(t *testing.T, dir string) *store.Store {
+	testutil.NeedUnixSockets(t)
 	s, err := store.Open(dir, nil)
 	require.NoError(t, err)
 	stop, err := startAdmin(t.Context(), s)
