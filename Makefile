@@ -4,6 +4,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 TESTFLAGS ?=
 SIMTIME ?= 30m
 FUZZTIME ?= 5m
+PORTED ?= ./internal/base/vfs ./store ./internal/tools/cli
 BENCHFLAGS ?= -docs ../docs
 
 GOLANGCI_LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
@@ -11,7 +12,7 @@ APIDIFF = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w'
 
-.PHONY: build demo test test-kafka test-clients test-s3 sim planted-bugs fuzz vet lint bench bench-scale bench-shapes bench-sustained bench-kafka apidiff dist
+.PHONY: build demo test test-windows test-arm64 test-kafka test-clients test-s3 sim planted-bugs fuzz vet lint bench bench-scale bench-shapes bench-sustained bench-kafka apidiff dist
 
 build:
 	$(BUILD) -o bin/ ./cmd/foldlog
@@ -21,6 +22,14 @@ demo:
 
 test:
 	go test $(TESTFLAGS) ./...
+
+# Needs wine 8 or later, and GNU ld, on linux/amd64.
+test-windows:
+	.ci/wine-go-test -short $(TESTFLAGS) $(PORTED)
+
+# Needs qemu-aarch64, on Linux.
+test-arm64:
+	FOLDLOG_QEMU=qemu-aarch64 GOARCH=arm64 go test -exec qemu-aarch64 -short $(TESTFLAGS) $(PORTED)
 
 # Needs Java 17, Maven and kcat.
 test-kafka:
@@ -57,8 +66,7 @@ fuzz:
 vet:
 	go build ./...
 	go vet -tags kafka,s3 ./...
-	GOOS=darwin go vet ./...
-	GOOS=windows go vet ./...
+	set -e; for platform in $(PLATFORMS); do GOOS=$${platform%/*} GOARCH=$${platform#*/} go vet ./...; done
 	cd bench && go build -o /dev/null . && go vet ./...
 	cd internal/test/clients && go vet ./...
 

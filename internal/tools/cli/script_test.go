@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,6 +32,7 @@ func TestMain(m *testing.M) {
 //	shared NAME VARIABLE      sets VARIABLE to the path of a real input, or skips the script
 //	await PATTERN FILE        waits until FILE matches
 func TestScripts(t *testing.T) {
+	emulated := emulatedCommand(t)
 	testscript.Run(t, testscript.Params{
 		Dir:                 filepath.Join("testdata", "script"),
 		RequireExplicitExec: true,
@@ -38,6 +40,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("FOLDLOG_DIR", filepath.Join(env.WorkDir, "data"))
 			env.Setenv("GORACE", "atexit_sleep_ms=0") // or each command would linger for a second
 			env.Values[testKey{}] = env.T()
+			env.Setenv("PATH", emulated+env.Getenv("PATH"))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
@@ -48,6 +51,21 @@ func TestScripts(t *testing.T) {
 			"await":    scriptAwait,
 		},
 	})
+}
+
+// emulatedCommand returns a prefix for the PATH in which foldlog runs under the qemu that $FOLDLOG_QEMU names, if
+// any. A program that qemu runs cannot start another of its kind directly.
+func emulatedCommand(t *testing.T) string {
+	qemu := os.Getenv("FOLDLOG_QEMU")
+	if qemu == "" {
+		return ""
+	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	dir := t.TempDir()
+	script := fmt.Sprintf("#!/bin/sh\nexec '%s' -0 foldlog '%s' \"$@\"\n", qemu, self)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "foldlog"), []byte(script), 0o700))
+	return dir + string(filepath.ListSeparator)
 }
 
 type testKey struct{}
