@@ -88,6 +88,7 @@ type runWriter struct {
 	lastOffset int64
 
 	blockAt       int // one above where the open block starts in buf, or 0 if none is open
+	blockFullAt   int // Its first key does not count, or each version of a long key would repeat that.
 	blockKeyBytes int
 	blockFirst    int64 // So many entries came before it.
 	blocks        int64
@@ -109,20 +110,17 @@ func (w *runWriter) add(key []byte, offset int64, kind Kind) {
 		w.finishShard()
 		w.low = string(key[:shared+1])
 	}
-	if w.blockAt > 0 && (len(w.buf)-w.blockAt+1 >= blockBytes || w.Entries-w.blockFirst == blockEntries || w.blockKeyBytes >= maxBlockKeyBytes) {
+	if w.blockAt > 0 && (len(w.buf) >= w.blockFullAt || w.Entries-w.blockFirst == blockEntries || !again && w.blockKeyBytes >= maxBlockKeyBytes) {
 		w.finishBlock()
 	}
-	if again {
-		w.keys[len(w.keys)-1].offset = offset
-	} else {
-		w.keys = append(w.keys, hashed{xxhash.Sum64(key), offset})
-	}
+	w.noteLast(key, offset, again)
 	buf, base := w.buf, w.From
 	switch {
 	case w.blockAt == 0:
 		w.fences, w.blockAt, w.blockKeyBytes = le.AppendUint64(w.fences, uint64(w.position())), len(buf)+1, 0
 		w.blockFirst = w.Entries
 		buf = append(binary.AppendUvarint(append(buf, newLength), uint64(len(key))), key...)
+		w.blockFullAt = len(buf) + blockBytes
 	case again:
 		buf, base = append(buf, sameKey), w.lastOffset
 	case len(key) == len(w.last):
@@ -137,6 +135,21 @@ func (w *runWriter) add(key []byte, offset int64, kind Kind) {
 	}
 	w.lastOffset = offset
 	w.Entries++
+}
+
+// noteLast gives the key its offset in the shard's hash table.
+//
+// A derived key's offset is that of an older record of a user's key, which would confirm a wrong Guess if the two
+// had one fingerprint. So it gets the run's end, where only a later layer can have a record.
+func (w *runWriter) noteLast(key []byte, offset int64, again bool) {
+	if isDerived(key) {
+		offset = w.End
+	}
+	if again {
+		w.keys[len(w.keys)-1].offset = offset
+	} else {
+		w.keys = append(w.keys, hashed{xxhash.Sum64(key), offset})
+	}
 }
 
 func commonPrefix(a, b []byte) (n int) {
