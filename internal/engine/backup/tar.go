@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"archive/tar"
 	"bufio"
 	"cmp"
 	"context"
@@ -15,6 +14,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/format/tarfile"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
@@ -37,7 +37,7 @@ func WriteTar(ctx context.Context, m *manager.Manager, w io.Writer, progress Pro
 	}
 	defer b.cut.release()
 	buffered := bufio.NewWriterSize(w, streamBuffer)
-	out := &tarOutput{w: tar.NewWriter(buffered), now: b.env.Clock.Now().Truncate(time.Second)}
+	out := &tarOutput{w: tarfile.NewWriter(buffered), now: b.env.Clock.Now()}
 	if err := out.writeManifest(&manifest.Manifest{Unfinished: true}); err != nil {
 		return Result{}, err
 	}
@@ -56,18 +56,18 @@ func WriteTar(ctx context.Context, m *manager.Manager, w io.Writer, progress Pro
 }
 
 type tarOutput struct {
-	w   *tar.Writer
+	w   *tarfile.Writer
 	now time.Time
 }
 
 func (t *tarOutput) writeHeader(kind byte, name string, mode, size int64) error {
 	// Windows has no such ids, and gives -1.
 	uid, gid := max(os.Getuid(), 0), max(os.Getgid(), 0)
-	return t.w.WriteHeader(&tar.Header{Typeflag: kind, Name: name, Mode: mode, Size: size, ModTime: t.now, Uid: uid, Gid: gid})
+	return t.w.Begin(tarfile.Entry{Kind: kind, Name: name, Mode: mode, Size: size, Time: t.now.Unix(), UID: uid, GID: gid})
 }
 
 func (t *tarOutput) writeFile(name string, data []byte) error {
-	if err := t.writeHeader(tar.TypeReg, name, tarFileMode, int64(len(data))); err != nil {
+	if err := t.writeHeader(tarfile.File, name, tarFileMode, int64(len(data))); err != nil {
 		return err
 	}
 	_, err := t.w.Write(data)
@@ -91,7 +91,7 @@ func segmentPath(key manifest.Key, base int64, ext string) string {
 }
 
 func (t *tarOutput) beginLog(key manifest.Key) error {
-	return t.writeHeader(tar.TypeDir, key.String()+"/", tarDirMode, 0)
+	return t.writeHeader(tarfile.Dir, key.String()+"/", tarDirMode, 0)
 }
 
 // writeSegment reads the source twice, because tar needs a file's size before its bytes.
@@ -108,7 +108,7 @@ func (t *tarOutput) writeSegment(ctx context.Context, key manifest.Key, from *se
 		return segment.Summary{}, err
 	}
 	name := segmentPath(key, tracker.Base, segment.LogExt)
-	if err := t.writeHeader(tar.TypeReg, name, tarFileMode, tracker.Size); err != nil {
+	if err := t.writeHeader(tarfile.File, name, tarFileMode, tracker.Size); err != nil {
 		return segment.Summary{}, err
 	}
 	var headers uint32

@@ -20,6 +20,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/backup"
 	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/format/tarfile/tarread"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
@@ -41,7 +42,7 @@ func newStream(t *testing.T) ([]byte, []string) {
 
 func requireRestored(t *testing.T, stream []byte, want []string) {
 	disk := simfs.New(1)
-	result, err := backup.ReadTar(t.Context(), disk.Start().Env(), bytes.NewReader(stream), "/copy")
+	result, err := backup.ReadTar(t.Context(), disk.Start().Env(), bytes.NewReader(stream), "/copy", tarread.New)
 	require.NoError(t, err)
 	require.Equal(t, 3, result.Partitions)
 	synced := disk.SyncedOnly(1)
@@ -99,7 +100,7 @@ func TestPlainTarMakesAStoreOfAStreamAndNoneOfACutOne(t *testing.T) {
 
 func requireRefused(t *testing.T, stream io.Reader, want error) error {
 	p := simfs.New(1).Start()
-	_, err := backup.ReadTar(t.Context(), p.Env(), stream, "/parent/copy")
+	_, err := backup.ReadTar(t.Context(), p.Env(), stream, "/parent/copy", tarread.New)
 	require.ErrorIs(t, err, want)
 	names, listErr := p.List("/parent/copy")
 	require.NoError(t, listErr)
@@ -129,7 +130,7 @@ func TestADamagedStreamIsRefusedOrRestoresExactly(t *testing.T) {
 		}
 		damaged := bytes.Clone(stream)
 		damaged[at] ^= 1 << random.IntN(8)
-		_, err := backup.ReadTar(t.Context(), simfs.New(1).Start().Env(), bytes.NewReader(damaged), "/copy")
+		_, err := backup.ReadTar(t.Context(), simfs.New(1).Start().Env(), bytes.NewReader(damaged), "/copy", tarread.New)
 		if err == nil {
 			requireRestored(t, damaged, want)
 			continue
@@ -168,7 +169,7 @@ func TestARestoreThatACrashStopsRefusesToOpen(t *testing.T) {
 		}
 		return simfs.Proceed
 	})
-	_, err := backup.ReadTar(t.Context(), p.Env(), bytes.NewReader(stream), "/copy")
+	_, err := backup.ReadTar(t.Context(), p.Env(), bytes.NewReader(stream), "/copy", tarread.New)
 	require.NoError(t, err)
 }
 
@@ -188,7 +189,7 @@ func TestAStreamOfABrokerHoldsItsCommittedRecords(t *testing.T) {
 	var stream bytes.Buffer
 	require.NoError(t, source.BackupTo(t.Context(), &stream))
 	dir := t.TempDir()
-	_, err = backup.ReadTar(t.Context(), vfs.System(), &stream, dir)
+	_, err = backup.ReadTar(t.Context(), vfs.System(), &stream, dir, tarread.New)
 	require.NoError(t, err)
 	restored, err := store.Open(dir, nil)
 	require.NoError(t, err)

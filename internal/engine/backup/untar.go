@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"archive/tar"
 	"bufio"
 	"bytes"
 	"cmp"
@@ -21,13 +20,13 @@ import (
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/envelope"
 	"github.com/foldlog/foldlog/internal/format/manifest"
+	"github.com/foldlog/foldlog/internal/format/tarfile"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
 	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
 const (
-	tarBlock = 512
 	// maxZstdWindow is what "zstd --long" uses, and the most that zstd itself reads without being told.
 	maxZstdWindow = 128 << 20
 )
@@ -41,15 +40,15 @@ var (
 
 // ReadTar makes a store in the empty or missing dir from what WriteTar wrote, plain or compressed
 // with gzip or zstd. It checks every batch before the store can be opened. After an error it removes
-// what it wrote, and whatever it cannot remove refuses to open.
-func ReadTar(ctx context.Context, env vfs.Env, r io.Reader, dir string) (Result, error) {
+// what it wrote, and whatever it cannot remove refuses to open. newReader is tarread.New.
+func ReadTar(ctx context.Context, env vfs.Env, r io.Reader, dir string, newReader func(io.Reader) tarfile.Reader) (Result, error) {
 	dest, err := newDestination(env, dir)
 	if err != nil {
 		return Result{}, err
 	}
 	var result Result
 	err = dest.fill(func() (*manifest.Manifest, error) {
-		u := &unpacker{destination: dest, made: map[manifest.Key]bool{}, buf: make([]byte, vfs.HugePage)}
+		u := &unpacker{destination: dest, newReader: newReader, made: map[manifest.Key]bool{}, buf: make([]byte, vfs.HugePage)}
 		mf, err := u.unpack(ctx, r)
 		if err != nil {
 			return nil, err
@@ -66,9 +65,10 @@ func ReadTar(ctx context.Context, env vfs.Env, r io.Reader, dir string) (Result,
 // An unpacker writes a tar's logs into a destination, and keeps its manifest back.
 type unpacker struct {
 	*destination
-	made     map[manifest.Key]bool
-	manifest []byte // The last one counts, as it does for tar.
-	buf      []byte
+	newReader func(io.Reader) tarfile.Reader
+	made      map[manifest.Key]bool
+	manifest  []byte // The last one counts, as it does for tar.
+	buf       []byte
 }
 
 // A tarInput counts what has been read, heeds a context, and tells a failed read from bad bytes.
@@ -137,7 +137,7 @@ func (u *unpacker) unpackEntries(ctx context.Context, r *bufio.Reader) error {
 	}
 	defer free()
 	in := &tarInput{ctx: ctx, r: plain}
-	for entries := tar.NewReader(in); ; {
+	for entries := u.newReader(in); ; {
 		entryEnd := in.read
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
@@ -155,7 +155,7 @@ func (u *unpacker) unpackEntries(ctx context.Context, r *bufio.Reader) error {
 // on through any padding, so that a compressed stream's checksum is checked and its writer sees no broken pipe.
 func finishStream(in *tarInput, entryEnd int64) error {
 	const longestPadding = 16 << 20
-	if in.read-entryEnd < 2*tarBlock {
+	if in.read-entryEnd < 2*tarfile.Block {
 		return streamError{io.ErrUnexpectedEOF}
 	}
 	if _, err := io.Copy(io.Discard, io.LimitReader(in, longestPadding)); err != nil {
@@ -166,13 +166,13 @@ func finishStream(in *tarInput, entryEnd int64) error {
 
 // unpackEntry writes only the files of a log, under names that it has parsed. It skips a store's
 // other files, which a tar of a closed store has, since they are made again.
-func (u *unpacker) unpackEntry(header *tar.Header, content io.Reader) error {
+func (u *unpacker) unpackEntry(header tarfile.Entry, content io.Reader) error {
 	dir, file := path.Split(path.Clean(header.Name))
 	key, inLog := manifest.ParseKey(strings.TrimSuffix(dir, "/"))
 	_, isSegment := segment.ParseName(file)
-	regular := header.Typeflag == tar.TypeReg
+	regular := header.Kind == tarfile.File
 	switch {
-	case header.Typeflag == tar.TypeDir:
+	case header.Kind == tarfile.Dir:
 		return nil
 	case regular && dir == "" && file == manifest.File && header.Size <= envelope.MaxBytes:
 		var err error

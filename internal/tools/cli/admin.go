@@ -12,6 +12,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/admin"
 	"github.com/foldlog/foldlog/internal/engine/backup"
 	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/format/tarfile/tarread"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -64,7 +65,7 @@ func backupThroughAdmin(ctx context.Context, client *admin.Client, dir string, p
 		_, err := client.Backup(ctx, w, progress)
 		w.CloseWithError(err)
 	})
-	return backup.ReadTar(ctx, vfs.System(), r, dir)
+	return backup.ReadTar(ctx, vfs.System(), r, dir, tarread.New)
 }
 
 // startAdmin serves the store's admin socket until stop is called.

@@ -12,6 +12,7 @@ import (
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/archive"
 	"github.com/foldlog/foldlog/internal/engine/backup"
+	"github.com/foldlog/foldlog/internal/format/tarfile/tarread"
 	"github.com/foldlog/foldlog/internal/tools/input"
 )
 
@@ -77,7 +78,7 @@ func (a *app) restoreFromInput(ctx context.Context, dir string) error {
 		return usagef("standard input is a terminal; give it the tar of 'foldlog backup -' from a file or a pipe")
 	}
 	bar := a.startProgress("restoring", unknownTotal)
-	result, err := backup.ReadTar(ctx, vfs.System(), a.stdin, dir)
+	result, err := backup.ReadTar(ctx, vfs.System(), a.stdin, dir, tarread.New)
 	bar.stop()
 	if err != nil {
 		return err
