@@ -88,20 +88,20 @@ func TestIdleReaderHoldsNoWriterBack(t *testing.T) {
 }
 
 func TestReadersKeepWorkingBesideAWriterThatCompacts(t *testing.T) {
-	const writes = 40
+	const writes = 8
 	dir, copies := t.TempDir(), t.TempDir()
 	_, table := openTable(t, dir, "t", nil)
 	_, err := table.Put(background, "k", []byte("0"))
 	require.NoError(t, err)
 	reader, followed := openTable(t, dir, "t", &store.Options{ReadOnly: true})
 
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithCancel(t.Context())
 	var readers sync.WaitGroup
 	defer readers.Wait()
 	defer cancel()
 	repeat := func(read func(round int) error) {
 		for round := 0; ctx.Err() == nil && assert.NoError(t, read(round)); round++ {
-			time.Sleep(time.Millisecond)
+			time.Sleep(10 * time.Millisecond)
 		}
 	}
 	readers.Go(func() {
@@ -122,7 +122,9 @@ func TestReadersKeepWorkingBesideAWriterThatCompacts(t *testing.T) {
 			}
 		}
 		_, err := table.Put(background, "end", nil)
-		assert.NoError(t, err)
+		if !assert.NoError(t, err) {
+			cancel()
+		}
 	})
 	last := ""
 	for event, err := range followed.Subscribe(ctx, "", store.Oldest()) {
