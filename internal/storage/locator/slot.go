@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/envelope"
 )
@@ -29,7 +29,14 @@ type Slot struct {
 	mu       sync.Mutex    // It is held while a file is opened or written.
 	regions  []*vfs.Region // Readers may be using any of these, so they stay until Close.
 	capacity int64         // This is the length of the last.
-	scratch  vfs.File      // The locator is in this file, if it has no name.
+	scratch  *scratchFile  // The locator is in this file, if it has no name.
+}
+
+// A scratchFile stays open so that it can be extended. Once it is closed, the next extension starts over.
+type scratchFile struct {
+	vfs.File
+	lease    *budget.Lease
+	unmapped bool // A region reads through it, so it must stay open.
 }
 
 // Current returns the locator, or nil.
@@ -138,7 +145,10 @@ func (s *Slot) Extend(job Job) error {
 		return errors.Join(err, w.file.Close())
 	}
 	s.installLocked(w.file, w.Header, job.Growing)
-	if s.scratch != nil && !job.Growing && !slices.ContainsFunc(s.regions, func(r *vfs.Region) bool { return r.Memory() == nil }) {
+	if job.Scratch {
+		s.scratch.unmapped = s.scratch.unmapped || s.regions[len(s.regions)-1].Memory() == nil
+	}
+	if job.Scratch && !job.Growing && !s.scratch.unmapped {
 		s.closeScratchLocked()
 	}
 	return nil
@@ -152,7 +162,7 @@ func (s *Slot) writerLocked(job *Job) (w *Writer, err error) {
 	w, old := &Writer{Header: job.Empty}, s.Current()
 	if job.Scratch {
 		if s.scratch == nil {
-			s.scratch, err = job.FS.Scratch("")
+			err = s.openScratchLocked(job.FS)
 		} else if h, ok := readHeader(s.scratch); ok && old != nil && h.ID == old.ID {
 			w.Header = h
 		}
@@ -179,8 +189,31 @@ type borrowed struct{ vfs.File }
 
 func (borrowed) Close() error { return nil }
 
+func (s *Slot) openScratchLocked(fsys vfs.FS) error {
+	lease := budget.NewLease(fsys, s.giveUpScratch)
+	lease.MakeRoom()
+	f, err := fsys.Scratch("")
+	if err != nil {
+		return err
+	}
+	lease.Take()
+	s.scratch = &scratchFile{File: f, lease: lease}
+	return nil
+}
+
+func (s *Slot) giveUpScratch() {
+	if !s.mu.TryLock() {
+		return
+	}
+	defer s.mu.Unlock()
+	if s.scratch != nil && !s.scratch.unmapped {
+		s.closeScratchLocked()
+	}
+}
+
 func (s *Slot) closeScratchLocked() {
 	_ = s.scratch.Close() // It is only a cache.
+	s.scratch.lease.End()
 	s.scratch = nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/prefetch"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -109,6 +110,9 @@ func (e Extent) SaveLocators(ctx context.Context, env vfs.Env, from, end int64, 
 		}
 		if sum.Size == 0 || through <= sum.Base || seg.Locator.Current().Covers(through-1) {
 			continue
+		}
+		if scratch && !budget.CanMap(env.FS) {
+			return nil // It would keep a descriptor instead.
 		}
 		if seg != e.Active() {
 			through = sum.End
