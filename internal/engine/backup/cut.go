@@ -150,7 +150,7 @@ func patient(ctx context.Context, m *manager.Manager, patience time.Duration) fu
 func openAll(ctx context.Context, m *manager.Manager, entries []manifest.Entry) (c cut, err error) {
 	// An archiver comes every second, and looking a table up costs a search of the whole manifest.
 	opened := map[string]*table.Table{}
-	for _, t := range m.Opened() {
+	for _, t := range m.Given() {
 		opened[t.Name()] = t
 	}
 	for _, entry := range entries {

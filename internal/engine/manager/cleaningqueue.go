@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"maps"
 	"sync"
 
 	"github.com/foldlog/foldlog/internal/engine/table"
@@ -26,6 +27,7 @@ const (
 func (q *cleaningQueue) takeDirtiest(tables []*table.Table) (dirtiest *table.Table) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	maps.DeleteFunc(q.taken, func(t *table.Table, state cleaningState) bool { return state == parked && t.Closed() != nil })
 	var worst cleaner.Assessment
 	for _, t := range tables {
 		if _, taken := q.taken[t]; taken {

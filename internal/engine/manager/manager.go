@@ -140,6 +140,9 @@ func (m *Manager) Options() Options { return m.opts }
 // Opened returns the tables that are open, in the order of their names.
 func (m *Manager) Opened() []*table.Table { return m.tables.all() }
 
+// Given is Opened less the tables that are open only for their upkeep, which may be closed at any moment.
+func (m *Manager) Given() []*table.Table { return m.tables.allGiven() }
+
 // Check is the store's own step, run every CheckInterval. It wakes every job, since time alone can
 // make work due.
 func (m *Manager) Check() {

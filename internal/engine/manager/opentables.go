@@ -79,6 +79,18 @@ func (o *openTables) all() []*table.Table {
 	return slices.SortedFunc(maps.Values(o.byKey), func(a, b *table.Table) int { return cmp.Compare(a.Name(), b.Name()) })
 }
 
+// allGiven returns the tables that a caller has, in no order.
+func (o *openTables) allGiven() (given []*table.Table) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for key, t := range o.byKey {
+		if !o.visited[key] {
+			given = append(given, t)
+		}
+	}
+	return given
+}
+
 // usable returns ErrClosed once the store has begun to close.
 func (o *openTables) usable() error {
 	o.mu.Lock()

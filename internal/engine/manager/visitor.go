@@ -47,8 +47,10 @@ func visit(m *Manager, entry manifest.Entry, now int64) rest {
 	t := m.tables.get(entry.Key)
 	if t == nil {
 		var err error
+		m.tables.setVisited(entry.Key, true) // This comes first, so that the table never looks given.
 		t, err = m.open(entry)
 		if err != nil {
+			m.tables.remove(entry.Key)
 			m.opts.Logger.Error("a table cannot be opened, so it is neither retained nor cleaned", "table", entry.String(), "error", err)
 		}
 		if errors.Is(err, errs.ErrCorrupt) {
@@ -56,7 +58,6 @@ func visit(m *Manager, entry manifest.Entry, now int64) rest {
 		} else if err != nil {
 			return rest{}
 		}
-		m.tables.setVisited(entry.Key, true)
 	}
 	until, idle := t.Visit()
 	if !idle {
