@@ -48,6 +48,7 @@ type Indexer struct {
 	// waiting can be given up.
 	merging, saving chan struct{}
 	claim           atomic.Pointer[claim]
+	cleaning        atomic.Bool
 
 	// These belong to whoever is saving.
 	pruned *keyindex.Index // The directory had nothing unused as of this index,

@@ -75,7 +75,7 @@ func (x *Indexer) plan(limit int64, thorough bool) (*State, []*keyindex.Run, err
 	}
 	runs := s.index.Load().Runs
 	var inputs []*keyindex.Run
-	if merge == nil {
+	if merge == nil && !x.cleaning.Load() {
 		inputs = keyindex.NextPurge(runs, s.Log(), thorough)
 	}
 	for merge != nil && len(runs) > 0 && runs[0].From < merge.end {
@@ -120,6 +120,14 @@ func (x *Indexer) merge(ctx context.Context, s *State, inputs []*keyindex.Run, i
 	defer merged.Release()
 	x.OnSaved()
 	return x.machine.editIndex(func(_ *State, ix *keyindex.Index) *keyindex.Index { return ix.Replace(inputs, merged) })
+}
+
+// WhileCleaning runs a pass of the cleaner, and puts purges off until the next step after it. Each of its swaps could
+// otherwise have the whole index rewritten.
+func (x *Indexer) WhileCleaning(pass func()) {
+	x.cleaning.Store(true)
+	defer x.cleaning.Store(false)
+	pass()
 }
 
 // AtRest reports whether no merge is under way, or too large for a step and due.

@@ -175,8 +175,8 @@ func (s *State) getAtTime(key string, asOf AsOf, use RecordFunc) (shown bool, _ 
 func (s *State) Versions(key string, from, end int64, reverse bool) iter.Seq2[keyindex.Version, error] {
 	const firstPage, fullPage = 16, 8 << 10
 	return func(yield func(keyindex.Version, error) bool) {
-		erasedAt, err := s.erasedAt(key)
-		from, end := max(from, s.Start(), erasedAt), min(end, s.End)
+		floor, err := s.firstVersion(key, from)
+		from, end := floor, min(end, s.End)
 		var page []keyindex.Version
 		for size := firstPage; err == nil && len(page) == cap(page); size = min(4*size, fullPage) {
 			if cap(page) < size {
@@ -201,6 +201,19 @@ func (s *State) Versions(key string, from, end int64, reverse bool) iter.Seq2[ke
 			yield(keyindex.Version{}, err)
 		}
 	}
+}
+
+// firstVersion raises from past the key's versions that are trimmed, erased or known to be compacted. The runs may
+// still list millions of those.
+func (s *State) firstVersion(key string, from int64) (int64, error) {
+	erasedAt, err := s.erasedAt(key)
+	from = max(from, s.Start(), erasedAt)
+	compacted := min(s.Set.Meta.Cleaning.CompactedEnd(), s.End)
+	if from >= compacted || err != nil {
+		return from, err
+	}
+	survivor, err := s.latest(key, compacted)
+	return max(from, survivor.Offset), err
 }
 
 // Fetch gives use the record of a version, and reports whether the log still has it.

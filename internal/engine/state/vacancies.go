@@ -21,8 +21,9 @@ const (
 // and deletes it, would otherwise pass every job that it has ever done. A set of ranges is exact as of one
 // offset, and a scan brings it up to its own by cutting out each key that has been given a value since.
 type vacancies struct {
-	mu   sync.Mutex
-	sets []vacancySet // They are oldest first. Older ones serve the scans of older states.
+	mu    sync.Mutex
+	sets  []vacancySet // They are oldest first. Older ones serve the scans of older states.
+	found []vacancySet // Scans have reported these, and no set has them yet.
 }
 
 type vacancySet struct {
@@ -36,9 +37,70 @@ type vacancy struct{ from, to string }
 // asOf returns the vacancies of s.
 func (v *vacancies) asOf(s *State) vacancySet {
 	const worthKeeping = 1024 // So many offsets are not gone through twice.
-	old, ok := v.newestBefore(s)
-	set, shared := vacancySet{s.Start(), s.End, old.ranges}, true
-	ok = ok && s.index.Load().EachValueIn(old.end, s.End, func(key []byte) {
+	return v.update(s, worthKeeping)
+}
+
+// catchUp comes before a memtable goes, after which no set from before its end could be brought up to date.
+func (v *vacancies) catchUp(s *State) { v.update(s, 0) }
+
+// update returns the vacancies of s. Unless a later state's are known, it takes in what scans have found, and keeps
+// the result if that was anything, or if it has gone through so many offsets.
+func (v *vacancies) update(s *State, worthKeeping int64) vacancySet {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var old vacancySet
+	for _, set := range v.sets {
+		if set.precedes(s) {
+			old = set
+		}
+	}
+	set, n := old.advance(s), len(v.sets)
+	if n > 0 && !v.sets[n-1].precedes(s) {
+		return set
+	}
+	keep := len(old.ranges) > 0 && s.End-old.end >= worthKeeping
+	v.found = slices.DeleteFunc(v.found, func(found vacancySet) bool {
+		if !found.precedes(s) {
+			return false
+		}
+		for _, vacant := range found.advance(s).ranges {
+			set.add(vacant)
+		}
+		keep = true
+		return true
+	})
+	switch {
+	case keep && n > 0 && old.end == set.end:
+		v.sets[n-1] = set
+	case keep:
+		v.sets = append(slices.Delete(v.sets, 0, max(n+1-keptVacancySets, 0)), set)
+	}
+	return set
+}
+
+// report notes a vacancy of s, which later states may have overtaken during the scan.
+func (v *vacancies) report(s *State, vacant vacancy) {
+	if max(len(vacant.from), len(vacant.to)) > maxVacancyKey {
+		return
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	i := slices.IndexFunc(v.found, func(set vacancySet) bool { return set.end == s.End && set.start == s.Start() })
+	if i < 0 {
+		v.found = append(slices.Delete(v.found, 0, max(len(v.found)+1-keptVacancySets, 0)), vacancySet{start: s.Start(), end: s.End})
+		i = len(v.found) - 1
+	}
+	v.found[i].add(vacant)
+}
+
+func (s vacancySet) precedes(state *State) bool {
+	return s.end <= state.End && s.start <= state.Start()
+}
+
+// advance returns what is left of the set as of a later state. That is nothing once a memtable in between has gone.
+func (s vacancySet) advance(state *State) vacancySet {
+	set, shared := vacancySet{state.Start(), state.End, s.ranges}, true
+	ok := len(s.ranges) == 0 || s.end == state.End || state.index.Load().EachValueIn(s.end, state.End, func(key []byte) {
 		if i, inside := set.find(key); inside {
 			if shared {
 				set.ranges, shared = slices.Clone(set.ranges), false
@@ -48,39 +110,8 @@ func (v *vacancies) asOf(s *State) vacancySet {
 	})
 	if !ok {
 		set.ranges = nil
-	} else if s.End-old.end >= worthKeeping {
-		v.keep(set)
 	}
 	return set
-}
-
-// catchUp comes before a memtable goes, after which no set from before its end could be brought up to date.
-func (v *vacancies) catchUp(s *State) {
-	if set := v.asOf(s); len(set.ranges) > 0 {
-		v.keep(set)
-	}
-}
-
-func (v *vacancies) newestBefore(s *State) (vacancySet, bool) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	for _, set := range slices.Backward(v.sets) {
-		if set.end <= s.End && set.start <= s.Start() {
-			return set, true
-		}
-	}
-	return vacancySet{}, false
-}
-
-func (v *vacancies) keep(set vacancySet) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	switch n := len(v.sets); {
-	case n > 0 && v.sets[n-1].end == set.end:
-		v.sets[n-1] = set
-	case n == 0 || v.sets[n-1].end < set.end:
-		v.sets = append(slices.Delete(v.sets, 0, max(n+1-keptVacancySets, 0)), set)
-	}
 }
 
 // find returns the first range that ends after key, and whether it holds key.
@@ -106,9 +137,6 @@ func (s *vacancySet) cutOut(i int, key []byte) {
 
 // add joins a vacancy with those that it overlaps.
 func (s *vacancySet) add(v vacancy) {
-	if max(len(v.from), len(v.to)) > maxVacancyKey {
-		return
-	}
 	first, _ := s.find([]byte(v.from))
 	after := first
 	for ; after < len(s.ranges) && s.ranges[after].from <= v.to; after++ {
@@ -154,8 +182,7 @@ func (k *streak) pass(s *State, key []byte) (vacancy, bool) {
 func (k *streak) end(s *State) {
 	if k.count >= 2*leastVacancy {
 		low, high := string(k.first), string(k.last)
-		k.known.add(vacancy{min(low, high), max(low, high) + "\x00"})
-		s.vacancies.keep(*k.known)
+		s.vacancies.report(s, vacancy{min(low, high), max(low, high) + "\x00"})
 	}
 	k.count = 0
 }

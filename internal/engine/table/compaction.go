@@ -212,7 +212,9 @@ func (c *compaction) pass(ctx context.Context, job cleaner.Job) error {
 	}
 	job.Log, job.WithRoom = c.log, c.opts.Reserve.LendSpare
 	before, began := c.states.Last().Set.Bytes(), c.opts.Env.Clock.Now()
-	report, err := c.opts.Cleaner.Run(ctx, job)
+	var report cleaner.Report
+	var err error
+	c.indexer.WhileCleaning(func() { report, err = c.opts.Cleaner.Run(ctx, job) })
 	c.meters.cleanerRead.Add(report.BytesRead)
 	c.meters.cleanerWritten.Add(report.BytesWritten)
 	if err == nil {

@@ -65,6 +65,9 @@ func (c *Cleaning) StartFloor() int64 { return max(c.marks.TombstonesRemovedEnd,
 // records only for others below it.
 func (c *Cleaning) ExactFrom() int64 { return c.marks.OverwritesRemovedEnd }
 
+// CompactedEnd is an offset below which each key has at most one record.
+func (c *Cleaning) CompactedEnd() int64 { return c.marks.CompactedEnd }
+
 // CanViewAt reports whether a log that ends at logEnd still has its state as of an offset.
 func (c *Cleaning) CanViewAt(offset, logEnd int64) bool { return offset >= min(c.ExactFrom(), logEnd) }
 
