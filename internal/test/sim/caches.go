@@ -36,6 +36,9 @@ func keepCaches(r *run) error {
 		if kind := cacheKind(name); kind != "" {
 			r.staleCaches[kind] = files[name]
 		}
+		if keyindex.IsRunFile(path.Base(name)) {
+			r.staleCaches[name] = files[name]
+		}
 	}
 	return nil
 }

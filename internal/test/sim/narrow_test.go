@@ -30,6 +30,10 @@ func loseToARestore(changes ...tableStep) step {
 func narrowRuns() []narrowRun {
 	const s = time.Second
 	eraseAny := func(r *run, table *store.Table, t *tableModel) error { return remove(r.anyKey(), true)(r, table, t) }
+	deleteAny := func(r *run, table *store.Table, t *tableModel) error { return remove(r.anyKey(), false)(r, table, t) }
+	forgetATombstone := func(r *run) error {
+		return r.perform(on(one, snapshot), keepCaches, on(one, deleteAny), on(one, compact), passTime(s), on(one, compact), outdateRuns, on(one, writeBatch))
+	}
 	trimALittle := func(r *run, table *store.Table, t *tableModel) error {
 		return trimBefore(min(t.start+1, table.Stats().EndOffset))(r, table, t)
 	}
@@ -54,6 +58,13 @@ func narrowRuns() []narrowRun {
 			setup:  filled(deadlined),
 			script: append(onOne(writeBatch, writeBatch, putLarge, roll, roll, passDeadline), passTime(time.Hour), passTime(-24*time.Hour)),
 		}, 40},
+		{"runs and merges", plan{
+			indexMemory: 3000, setup: filled(smallWith(func(c *store.Config) { c.MaxCompactionLag, c.FlushInterval = 8*s, time.Hour })),
+			script: append(
+				onOne(writeBatch, writeBatch, writeBatch, deleteAny, eraseAny, snapshot, snapshot, snapshot, index, merge, clean, trimALittle, passDeadline),
+				cutPower, forgetATombstone,
+			),
+		}, 50},
 		{"copies and lost files", plan{
 			extraDirs: []string{"/disk2/foldlog"}, setup: append([]step{create("two", small)}, filled(small)...),
 			script: []step{on(one, loseFile), on("two", loseFile), ruinCopy},

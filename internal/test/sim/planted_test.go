@@ -149,6 +149,10 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"open[i].rank < open[i+1].rank", "open[i].rank > open[i+1].rank",
 	},
 	{
+		"a key that has left the log stays in the runs", "internal/storage/keyindex/plan.go",
+		"case meta.Settings.MaxCompactionLag > 0:", "case false:",
+	},
+	{
 		"a subscriber is not told of an expired tombstone", "internal/engine/changes/gaps.go",
 		"marks.MayMissDelete(max(p.at, p.floor))", "false",
 	},
@@ -269,6 +273,7 @@ func TestEveryBugCanStillBePlanted(t *testing.T) {
 // hunters are the tests that look for the planted bugs, the quickest first.
 var hunters = []string{
 	"^TestExpiredTombstoneMisleads",
+	"^TestNarrowRuns$/^runs_and_merges",
 	"^TestCrashAtEveryFileOperation/^projection/windows=true",
 	"^TestCrashAtEveryFileOperation/^consumer/windows=true",
 	"^TestEveryCallFailsInTurn/^long_batch",

@@ -63,7 +63,7 @@ type run struct {
 	full        bool
 	powerFails  bool // the machine goes down with the process that has just died
 	lastTime    time.Time
-	staleCaches map[string][]byte // by cacheKind
+	staleCaches map[string][]byte // by cacheKind, and runs also by name
 	follower    *follower
 	image       *image // the last copy or backup
 

@@ -34,13 +34,12 @@ func stepOf(j tables.Job) func(*tables.Table) error {
 }
 
 var (
-	clean    = job("clean", true, stepOf(tables.JobClean))
-	tidy     = job("tidy", true, stepOf(tables.JobSweep))
-	index    = job("index", true, stepOf(tables.JobIndex))
-	merge    = job("merge", true, stepOf(tables.JobMerge))
-	flush    = job("flush", false, stepOf(tables.JobFlush))
-	snapshot = job("snapshot", true, (*tables.Table).SaveIndex)
-	roll     = job("roll", true, (*tables.Table).Roll)
+	clean = job("clean", true, stepOf(tables.JobClean))
+	tidy  = job("tidy", true, stepOf(tables.JobSweep))
+	index = job("index", true, stepOf(tables.JobIndex))
+	merge = job("merge", true, stepOf(tables.JobMerge))
+	flush = job("flush", false, stepOf(tables.JobFlush))
+	roll  = job("roll", true, (*tables.Table).Roll)
 )
 
 func checkStore(r *run) error {
@@ -137,6 +136,11 @@ func passDeadline(r *run, table *store.Table, t *tableModel) error {
 	}
 	if err := table.Stats().Err; r.nothingKeepsFiles(t) && err != nil && strings.Contains(err.Error(), "max.compaction.lag.ms") {
 		return violation("the deadline is met, but Stats says: %v", err)
+	}
+	if r.attempt.meddler == nil { // A trim that comes after the index's steps waits for the next check.
+		if err := r.checkKeysAreGone(table, t); err != nil {
+			return err
+		}
 	}
 	log := t.log(t.acked, t.start)
 	if cfg.KeepHistory {
