@@ -12,7 +12,7 @@ APIDIFF = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w'
 
-.PHONY: build demo test test-windows test-arm64 test-kafka test-clients test-s3 sim planted-bugs fuzz vet lint bench bench-scale bench-shapes bench-sustained bench-kafka apidiff dist
+.PHONY: build demo test test-windows test-arm64 test-kafka test-clients test-s3 test-released sim planted-bugs fuzz vet lint bench bench-scale bench-shapes bench-sustained bench-kafka apidiff dist
 
 build:
 	$(BUILD) -o bin/ ./cmd/foldlog
@@ -54,6 +54,14 @@ test-s3:
 
 sim:
 	FOLDLOG_SIM_TIME=$(SIMTIME) go test -v -count 1 -timeout 0 -run '^TestRandomRuns' ./internal/test/sim
+
+# Builds the command of an earlier commit, and passes a store back and forth between the two.
+test-released:
+	@test -n '$(BASE)' || { echo 'usage: make test-released BASE=<commit>' >&2; exit 2; }
+	@set -e; old=$$(mktemp -d); trap 'rm -rf "$$old"' EXIT; \
+	git archive -o "$$old/base.tar" '$(BASE)'; \
+	(cd "$$old" && tar xf base.tar && go build -buildvcs=false -o foldlog.exe ./cmd/foldlog); \
+	FOLDLOG_RELEASED="$$old/foldlog.exe" go test -count 1 -run Released $(TESTFLAGS) ./store
 
 planted-bugs:
 	FOLDLOG_SIM_PLANT=1 go test -v -count 1 -timeout 0 -run 'Planted' ./internal/test/sim
