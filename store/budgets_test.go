@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -84,8 +86,28 @@ func (o *owner) check(table *store.Table) error {
 	return nil
 }
 
-func TestTinyBudgetsChangeNoAnswerBesideCleaningAndAFollower(t *testing.T) {
-	const owners, steps = 4, 150
+// rot alters a byte of one of the key index's files, unless that has gone. It spares their two ends, which the
+// writer of a file reads back at once.
+func rot(rng *rand.Rand, dir string) error {
+	const head, tail = 512, 128
+	names, err := filepath.Glob(filepath.Join(dir, "*", "foldlog.[rl][uo][nc]*")) // These are runs and locators.
+	if len(names) == 0 {
+		return err
+	}
+	f, err := os.OpenFile(names[rng.IntN(len(names))], os.O_WRONLY, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err == nil && info.Size() > head+tail {
+		_, err = f.WriteAt([]byte{byte(rng.Uint32())}, head+rng.Int64N(info.Size()-head-tail))
+	}
+	return err
+}
+
+func TestTinyBudgetsChangeNoAnswerBesideCleaningRotAndAFollower(t *testing.T) {
+	const owners, steps = 4, 100
 	seed := testutil.Seed(t)
 	opts := store.Options{IndexMemory: 48 << 10, OpenFiles: 6, Mappings: 5, CheckInterval: 10 * time.Millisecond}
 	cfg := store.Config{
@@ -111,6 +133,8 @@ func TestTinyBudgetsChangeNoAnswerBesideCleaningAndAFollower(t *testing.T) {
 				switch o.rng.IntN(30) {
 				case 0:
 					assert.NoError(t, table.Compact(background))
+				case 9, 10:
+					assert.NoError(t, rot(o.rng, dir))
 				case 1, 2, 3:
 					assert.GreaterOrEqual(t, table.Stats().Keys, int64(len(o.values)))
 				case 4, 5, 6, 7, 8:
