@@ -107,7 +107,7 @@ func (f *file) release() {
 	if err != nil {
 		return
 	}
-	named, err := f.pool.FS.Stat(f.path)
+	named, err := f.pool.Stat(f.path)
 	f.nameless = vfs.Missing(err) || err == nil && named.ID != info.ID
 	if err != nil || f.nameless {
 		return

@@ -122,7 +122,9 @@ func TestAFailedExtensionLeavesTheLocatorAsItWas(t *testing.T) {
 	before := slot.Current()
 	s.grow(t, rng, 5)
 	failing := s.job(2)
-	failing.Fill = func(w *Writer) error { return errors.Join(w.Add(s.batches[7]), w.flush(len(w.lines)), errors.ErrUnsupported) }
+	failing.Fill = func(w *Writer) error {
+		return errors.Join(w.Add(s.batches[7]), w.flush(len(w.lines)), errors.ErrUnsupported)
+	}
 	require.ErrorIs(t, slot.Extend(failing), errors.ErrUnsupported)
 	require.Same(t, before, slot.Current())
 	require.NoError(t, slot.Extend(s.job(3)))
