@@ -32,7 +32,8 @@ func (a *Archive) engine() *archive.Archive { return (*archive.Archive)(a) }
 
 // Options are the settings of an archiver or a standby. Nil is the defaults.
 type Options struct {
-	// Every is the time from one shipment to the next, or between a standby's looks; 1 s.
+	// Every is the time from one shipment to the next, or between a standby's looks; 1 s, and
+	// half of that after a shipment of over 8 MiB.
 	Every time.Duration
 	// BaseEvery is the time between two copies of the whole store, from which a restore starts; 24 h, or
 	// Keep if that is less. A store that has not changed gets none.

@@ -51,6 +51,7 @@ func (a *Archive) Run(ctx context.Context, source Source, opts Options) error {
 	}
 	s.note(ctx, nil) // The lag counts from here, even if the first request hangs.
 	for rounds := newRounds(a, s.opts, "shipping"); rounds.next(ctx); {
+		before := s.shipped.Bytes
 		err := s.step(ctx)
 		if ctx.Err() != nil {
 			break
@@ -58,6 +59,11 @@ func (a *Archive) Run(ctx context.Context, source Source, opts Options) error {
 		s.note(ctx, cmp.Or(err, s.chores.failure))
 		if final(err) {
 			return err
+		}
+		rounds.every = s.opts.Every
+		if opts.Every == 0 && s.shipped.Bytes-before > int64(a.partBytes/2) {
+			// The lag is the interval plus the upload, and a writer this heavy pays by the part anyway.
+			rounds.every /= 2
 		}
 		rounds.finish(err, s.chores.failure)
 	}

@@ -1,6 +1,7 @@
 package operations
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -62,30 +63,16 @@ func BenchmarkArchive(b *testing.B) {
 func benchmarkArchive(b *testing.B, newSite func(*testing.B) site) {
 	for _, w := range workloads {
 		b.Run(w.name, func(b *testing.B) {
-			at, random := newSite(b), rand.NewChaCha8([32]byte{})
+			at := newSite(b)
 			var alone, beside, lag float64
 			for turn := range 2 * turns {
-				func() {
-					dir := b.TempDir()
-					defer os.RemoveAll(dir)
-					db := openStore(b, dir)
-					defer db.Close()
-					table, err := db.Table("t", &w.config)
-					require.NoError(b, err)
-					end := time.Now().Add(turnTime)
-					if turn%4 == 0 || turn%4 == 3 {
-						alone += w.write(b, table, random, func() bool { return time.Now().Before(end) })
-						return
-					}
-					archiver := at.start(b, "-d", dir, "archive", fmt.Sprint(at.url, "/", turn))
-					await(b, "the archiver", func() bool { return metric(b, db, "foldlog_archive_lag_seconds") >= 0 })
-					end = time.Now().Add(turnTime)
-					highest := make(chan float64)
-					go func() { highest <- highestLag(db, end) }()
-					beside += w.write(b, table, random, func() bool { return time.Now().Before(end) })
-					lag = max(lag, <-highest)
-					archiver.interrupt()
-				}()
+				if turn%4 == 0 || turn%4 == 3 {
+					rate, _ := w.turn(b, site{})
+					alone += rate
+					continue
+				}
+				rate, highest := w.turn(b, site{fmt.Sprint(at.url, "/", turn), at.env})
+				beside, lag = beside+rate, max(lag, highest)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(alone/turns, "alone/s")
@@ -95,10 +82,33 @@ func benchmarkArchive(b *testing.B, newSite func(*testing.B) site) {
 	}
 }
 
+// turn writes to a new store, beside an archiver if the site has a URL. The first second does not count,
+// since the archiver has nothing to ship in it.
+func (w workload) turn(b *testing.B, at site) (rate, lag float64) {
+	dir, random := b.TempDir(), rand.NewChaCha8([32]byte{})
+	defer os.RemoveAll(dir)
+	db := openStore(b, dir)
+	defer db.Close()
+	table, err := db.Table("t", &w.config)
+	require.NoError(b, err)
+	until := func(end time.Time) func() bool { return func() bool { return time.Now().Before(end) } }
+	if at.url != "" {
+		defer at.start(b, "-d", dir, "archive", at.url).interrupt()
+		await(b, "the archiver", func() bool { return metric(b, db, "foldlog_archive_lag_seconds") >= 0 })
+	}
+	w.write(b, table, random, until(time.Now().Add(time.Second)))
+	end, highest := time.Now().Add(turnTime), make(chan float64)
+	go func() { highest <- highestLag(db, end) }()
+	rate = w.write(b, table, random, until(end))
+	return rate, <-highest
+}
+
 // highestLag watches what the metrics are made of, since a scrape would cost the writer too.
 func highestLag(db *store.Store, until time.Time) (seconds float64) {
 	for ; time.Now().Before(until); time.Sleep(20 * time.Millisecond) {
-		seconds = max(seconds, time.Since((*manager.Manager)(db).Archives()[0].LevelAt).Seconds())
+		for _, status := range (*manager.Manager)(db).Archives() {
+			seconds = max(seconds, time.Since(status.LevelAt).Seconds())
+		}
 	}
 	return seconds
 }
@@ -109,10 +119,10 @@ func BenchmarkRestore(b *testing.B) {
 	benchmarkRestore(b, a)
 }
 
-// benchmarkRestore restores a large first shipment, beside a backup of the same store, and then a thousand
+// benchmarkRestore restores a large first shipment, beside a backup of the same store, and then many
 // small shipments more.
 func benchmarkRestore(b *testing.B, a *archive.Archive) {
-	const batches, small = 2000, 1000
+	const batches, small = 2000, 500
 	db, random := openStore(b, b.TempDir()), rand.NewChaCha8([32]byte{})
 	table, err := db.Table("t", &store.Config{KeepHistory: true})
 	require.NoError(b, err)
@@ -121,10 +131,16 @@ func benchmarkRestore(b *testing.B, a *archive.Archive) {
 	megabytes := float64(table.Stats().Bytes) / 1e6
 	require.NoError(b, a.Ship(b.Context(), db, nil))
 	first := time.Now()
+	ctx, stop := context.WithCancel(b.Context())
+	ended := make(chan error)
+	go func() { ended <- a.Run(ctx, db, &archive.Options{Every: time.Millisecond}) }()
 	for range small {
 		workloads[0].write(b, table, random, times(1))
-		require.NoError(b, a.Ship(b.Context(), db, nil))
+		written := time.Now()
+		await(b, "the shipment", func() bool { return (*manager.Manager)(db).Archives()[0].LevelAt.After(written) })
 	}
+	stop()
+	require.NoError(b, <-ended)
 
 	timed := func(work func(dir string) error) float64 {
 		var seconds []float64
