@@ -195,7 +195,7 @@ func (r *restorer) measure() (Restored, error) {
 }
 
 func (r *restorer) measureLog(dir string, result *backup.Result) error {
-	follower, err := partition.Follow(r.archive.env.FS, dir)
+	follower, err := partition.Follow(standby.Bounded(r.archive.env).FS, dir)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/table"
 	"github.com/foldlog/foldlog/internal/storage/standby"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/internal/test/testutil"
@@ -59,6 +61,63 @@ func TestPositionsBeforeTheRestoredPointHoldAndLaterOnesAreGaps(t *testing.T) {
 			for range len(positions) {
 				r.put(restored, "events", "k", "reuses an offset")
 			}
+		}
+	}
+}
+
+func TestAKeyExpiresInARestoreAndOnAStandbyThatWritesNothingForIt(t *testing.T) {
+	r := newRig(t, 1)
+	r.put(r.store, "state", "lease", "an older value")
+	r.once(Options{})
+	follower := r.standby("/standby")
+	r.follow(follower)
+	_, err := r.table(r.store, "state").PutFor(t.Context(), "lease", []byte("held"), time.Hour)
+	require.NoError(t, err)
+	r.once(Options{})
+	r.follow(follower)
+	restored, reader := r.restore(newest), r.open("/standby", true)
+	require.Contains(t, describe(t, r.store), "lease")
+	require.Equal(t, describe(t, r.store), describe(t, restored))
+
+	r.pass(2 * time.Hour)
+	require.NoError(t, newUpkeep(follower, hclog.NewNullLogger()).runIfDue(t.Context()))
+	for _, s := range []*store.Store{restored, reader} {
+		_, err := r.table(s, "state").Get("lease")
+		require.ErrorIs(t, err, store.ErrNotFound)
+		require.EqualValues(t, 2, r.table(s, "state").Stats().EndOffset)
+		require.True(t, (*table.Table)(r.table(s, "state")).States().Last().Set.Meta.Expiry.Used)
+	}
+	for _, s := range []*store.Store{restored, r.store} {
+		require.NoError(t, (*table.Table)(r.table(s, "state")).Step(table.JobExpire))
+		require.EqualValues(t, 3, r.table(s, "state").Stats().EndOffset)
+	}
+	r.once(Options{})
+	r.follow(follower)
+	require.Equal(t, describe(t, r.store), describe(t, reader))
+}
+
+func TestEveryPartitionAndTheConsumerGroupsAreShipped(t *testing.T) {
+	r := newRig(t, 1)
+	logsOf := func(s *store.Store) []*store.Table {
+		groups, err := (*manager.Manager)(s).Groups()
+		require.NoError(t, err)
+		partition, err := s.Partition("topic", 3, nil)
+		require.NoError(t, err)
+		return []*store.Table{(*store.Table)(groups), partition}
+	}
+	follower := r.standby("/standby")
+	for range 3 {
+		for _, log := range logsOf(r.store) {
+			_, err := log.Put(t.Context(), "k", nil)
+			require.NoError(t, err)
+		}
+		r.once(Options{BaseEvery: time.Millisecond})
+		r.follow(follower)
+	}
+	require.NoError(t, follower.receiver.Close())
+	for _, s := range []*store.Store{r.restore(newest), r.open("/standby", false)} {
+		for _, log := range logsOf(s) {
+			require.EqualValues(t, 3, log.Stats().EndOffset)
 		}
 	}
 }

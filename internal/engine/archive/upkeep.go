@@ -14,6 +14,7 @@ import (
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/storage/cleaner"
 	"github.com/foldlog/foldlog/internal/storage/partition"
+	"github.com/foldlog/foldlog/internal/storage/standby"
 	"github.com/foldlog/foldlog/internal/storage/storedir"
 )
 
@@ -28,7 +29,7 @@ const (
 // record that was ever shipped, and each reader and the promotion would replay them all.
 //
 // It opens one table at a time between two shipments, and runs only the steps that add no record.
-// Retention is the sender's, and arrives with the shipments.
+// Retention and the tombstones of expired keys are the sender's, and arrive with the shipments.
 type upkeep struct {
 	restorer *restorer
 	logger   hclog.Logger
@@ -72,9 +73,11 @@ func (u *upkeep) tend(ctx context.Context, entry manifest.Entry) (err error) {
 	if err != nil {
 		return err
 	}
+	env = standby.Bounded(env)
 	t, err := table.Open(entry.Dir(dir), table.Options{
 		Name: entry.String(), Env: env, Logger: u.logger.With("table", entry.String()), Lines: new(logqueue.Queue),
-		Cache: &u.cache, CheckInterval: upkeepInterval, Cleaner: u.cleaner, Reserve: storedir.NewReserve(env.FS, dir), Wake: func(table.Job) {},
+		Cache: &u.cache, CheckInterval: upkeepInterval,
+		Cleaner: u.cleaner, Reserve: storedir.NewReserve(env.FS, dir), Wake: func(table.Job) {}, Manual: true,
 	})
 	if err != nil {
 		return err
@@ -90,5 +93,5 @@ func (u *upkeep) tend(ctx context.Context, entry manifest.Entry) (err error) {
 			return err
 		}
 	}
-	return errors.Join(t.Step(table.JobClean), t.Step(table.JobIndex), t.Step(table.JobSweep))
+	return errors.Join(t.Step(table.JobClean), t.Step(table.JobIndex), t.Step(table.JobMerge), t.Step(table.JobSweep))
 }

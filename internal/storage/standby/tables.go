@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/manifest"
@@ -16,8 +17,19 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/shipment"
 )
 
-// maxOpenLogs bounds a receiver's descriptors, of which a log takes three.
-const maxOpenLogs = 512
+// These bound what a receiver holds. A log that is closed has to be synced, so a restore is far slower
+// once more tables change in each shipment than stay open.
+const (
+	maxOpenLogs = 512
+	maxFiles    = 3 * maxOpenLogs
+	maxMappings = 8192
+)
+
+// Bounded returns env with the limits of a receiver on descriptors and mappings.
+func Bounded(env vfs.Env) vfs.Env {
+	env.FS = budget.NewPool(env.FS, maxFiles, maxMappings)
+	return env
+}
 
 // tables is a receiver's manifest, and the logs that it lists.
 type tables struct {
@@ -35,7 +47,7 @@ type tables struct {
 
 func newTables(env vfs.Env, logger hclog.Logger, dir string) *tables {
 	return &tables{
-		env: env, logger: logger, dir: dir, manifest: new(manifest.Manifest),
+		env: Bounded(env), logger: logger, dir: dir, manifest: new(manifest.Manifest),
 		changed: map[manifest.Key]bool{}, open: map[manifest.Key]*partition.Log{},
 	}
 }
