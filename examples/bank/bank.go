@@ -32,15 +32,15 @@ type bank struct {
 }
 
 func newBank(db *store.Store) (*bank, error) {
-	events, err := db.Table("events", &store.Config{KeepHistory: true})
+	events, err := db.EnsureTable("events", &store.Config{KeepHistory: true})
 	if err != nil {
 		return nil, err
 	}
-	snapshots, err := db.Table("snapshots", nil)
+	snapshots, err := db.EnsureTable("snapshots", nil)
 	if err != nil {
 		return nil, err
 	}
-	balances, err := db.Table("balances", nil)
+	balances, err := db.EnsureTable("balances", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -63,8 +63,8 @@ func (b *bank) applyToAccount(account *Account, r store.Record) error {
 }
 
 func (b *bank) applyToBalances(tx *fold.Tx, ev store.Event) error {
-	if ev.Kind == store.KindDelete {
-		tx.Delete(ev.Key)
+	if ev.Kind == store.KindDelete { // Only an erasure deletes an account.
+		tx.Erase(ev.Key)
 		return nil
 	}
 	event, err := b.events.Decode(ev.Record)
@@ -89,8 +89,8 @@ func (b *bank) open(ctx context.Context, id, owner string, cents int64) (int64, 
 		if account.Owner != "" || owner == "" || cents < 0 {
 			return nil, fmt.Errorf("%w: a new account needs an unused id, an owner and no debt", errRefused)
 		}
-		data, err := typed.MsgPack.Marshal(Event{Owner: owner, Cents: cents})
-		return []store.Record{{Value: data}}, err
+		opened, err := b.events.Encode(id, Event{Owner: owner, Cents: cents})
+		return []store.Record{opened}, err
 	})
 	return offset, err
 }
@@ -148,16 +148,7 @@ func (b *bank) erase(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	if err := b.balances.Wait(ctx, offset); err != nil {
-		return err
-	}
-	for _, derived := range []*store.Table{b.accounts.Snapshots, b.balances.Target} {
-		if _, err := derived.Write(ctx, &batch); err != nil {
-			return err
-		}
-		if err := derived.Compact(ctx); err != nil {
-			return err
-		}
-	}
-	return b.accounts.Events.Compact(ctx)
+	_, err = b.accounts.Snapshots.Write(ctx, &batch) // The projection erases the balance.
+	return errors.Join(err, b.balances.Wait(ctx, offset),
+		b.accounts.Events.Compact(ctx), b.accounts.Snapshots.Compact(ctx), b.balances.Target.Compact(ctx))
 }

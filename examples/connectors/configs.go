@@ -56,7 +56,7 @@ func (c *configs) replace(ctx context.Context, name string, records map[string]P
 		var batch store.Batch
 		// Every change writes the config key, so expecting it guards the tasks too.
 		version := store.Absent
-		for r, err := range c.table.Scan(name + "/") {
+		for r, err := range c.table.ScanWith(store.ScanOptions{Prefix: name + "/", KeysOnly: true}) {
 			if err != nil {
 				return 0, err
 			}

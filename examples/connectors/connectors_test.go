@@ -24,12 +24,15 @@ func open(t *testing.T, dir string, cfg *store.Config) (*store.Store, *configs) 
 }
 
 // replay is what a worker that starts now sees.
-func replay(t *testing.T, table *store.Table) map[string]Connector {
-	for seen, err := range watch(t.Context(), table) {
-		require.NoError(t, err)
-		return seen.Connectors
-	}
-	return nil
+func replay(t *testing.T, table *store.Table) (seen map[string]Connector) {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	worker := newWorker(table, func(connectors map[string]Connector) {
+		seen = connectors
+		stop()
+	})
+	require.ErrorIs(t, worker.Run(ctx), context.Canceled)
+	return seen
 }
 
 func TestProgramShowsEachChangeToTheWorker(t *testing.T) {
@@ -79,7 +82,7 @@ func TestWorkersNeverSeeHalfAChange(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	dir := t.TempDir()
-	_, c := open(t, dir, &store.Config{SegmentBytes: 4 << 10, MinCompactionLag: time.Hour})
+	_, c := open(t, dir, &store.Config{SegmentBytes: 4 << 10})
 	follower, err := store.Open(dir, &store.Options{ReadOnly: true})
 	require.NoError(t, err)
 	defer follower.Close()
@@ -99,6 +102,9 @@ func TestWorkersNeverSeeHalfAChange(t *testing.T) {
 				}
 				_, err := c.put(ctx, "contended", forTables(tables...))
 				assert.NoError(t, err)
+				if round%8 == 0 {
+					assert.NoError(t, c.table.Compact(ctx))
+				}
 			}
 		})
 	}
@@ -109,17 +115,17 @@ func TestWorkersNeverSeeHalfAChange(t *testing.T) {
 }
 
 func checkUntilDone(ctx context.Context, t *testing.T, table *store.Table) {
-	for seen, err := range watch(ctx, table) {
-		if !assert.NoError(t, err) {
-			return
-		}
-		for _, connector := range seen.Connectors {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	worker := newWorker(table, func(connectors map[string]Connector) {
+		for _, connector := range connectors {
 			assert.Equal(t, forTables(strings.Split(connector.Config["tables"], ",")...), connector)
 		}
-		if _, done := seen.Connectors["done"]; done {
-			return
+		if _, done := connectors["done"]; done {
+			stop()
 		}
-	}
+	})
+	assert.ErrorIs(t, worker.Run(ctx), context.Canceled)
 }
 
 func TestNameWithASlashIsRefused(t *testing.T) {

@@ -7,12 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"maps"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/foldlog/foldlog/store"
 )
@@ -34,14 +32,16 @@ func run(ctx context.Context, out io.Writer, dir string) error {
 		return err
 	}
 	defer db.Close()
-	// The lag keeps the cleaner out of batches that a worker may not have read yet.
-	table, err := db.Table("configs", &store.Config{MinCompactionLag: time.Hour})
+	table, err := db.EnsureTable("configs", nil)
 	if err != nil {
 		return err
 	}
 	c := newConfigs(table)
-	worker, stop := iter.Pull2(watch(ctx, table))
+	var running map[string]Connector
+	worker := newWorker(table, func(connectors map[string]Connector) { running = connectors })
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	go func() { _ = worker.Run(ctx) }() // Wait reports whatever stops it.
 
 	for _, step := range []struct {
 		title  string
@@ -52,14 +52,14 @@ func run(ctx context.Context, out io.Writer, dir string) error {
 		{"shrink shop", func() (int64, error) { return c.put(ctx, "shop", forTables("orders")) }},
 		{"remove crm", func() (int64, error) { return c.remove(ctx, "crm") }},
 	} {
-		if _, err := step.change(); err != nil {
-			return err
+		offset, err := step.change()
+		if err == nil {
+			err = worker.Wait(ctx, offset)
 		}
-		seen, err, _ := worker()
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "%-12s the worker runs %s\n", step.title+":", describe(seen))
+		fmt.Fprintf(out, "%-12s the worker runs %s\n", step.title+":", describe(running))
 	}
 	return nil
 }
@@ -73,10 +73,10 @@ func forTables(tables ...string) Connector {
 	return connector
 }
 
-func describe(c cluster) string {
+func describe(connectors map[string]Connector) string {
 	var tasks []string
-	for _, name := range slices.Sorted(maps.Keys(c.Connectors)) {
-		for _, task := range c.Connectors[name].Tasks {
+	for _, name := range slices.Sorted(maps.Keys(connectors)) {
+		for _, task := range connectors[name].Tasks {
 			tasks = append(tasks, name+"."+task["table"])
 		}
 	}

@@ -54,7 +54,7 @@ func writeAndCompact(ctx context.Context, out io.Writer, dir string) (map[string
 	}
 	defer db.Close()
 	// The lag holds off the background cleaner, so that the log can be seen growing first.
-	table, err := db.Table("devices", &store.Config{SegmentBytes: segmentBytes, MinCompactionLag: time.Hour})
+	table, err := db.EnsureTable("devices", &store.Config{SegmentBytes: segmentBytes, MinCompactionLag: time.Hour})
 	if err != nil {
 		return nil, err
 	}

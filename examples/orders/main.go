@@ -57,7 +57,7 @@ func run(ctx context.Context, out io.Writer, opts options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	table, err := db.Table("orders", nil)
+	table, err := db.EnsureTable("orders", nil)
 	if err != nil {
 		return err
 	}

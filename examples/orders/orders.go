@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"strings"
 
 	"github.com/foldlog/foldlog/store"
 	"github.com/foldlog/foldlog/store/typed"
@@ -87,20 +86,16 @@ func (o *orders) list(customer, after string, limit int) (page, error) {
 		prefix = indexPrefix(customer)
 	}
 	result := page{Orders: []Order{}}
-	for r, err := range view.Range(prefix+after+"\x00", "") {
+	for r, err := range view.ScanWith(store.ScanOptions{Prefix: prefix, From: prefix + after + "\x00"}) {
 		if err != nil {
 			return page{}, err
-		}
-		id, ok := strings.CutPrefix(r.Key, prefix)
-		if !ok {
-			break
 		}
 		if len(result.Orders) == limit {
 			result.Next = result.Orders[limit-1].ID
 			break
 		}
 		if customer != "" {
-			r, err = view.Get(orderPrefix + id)
+			r, err = view.Get(orderPrefix + r.Key[len(prefix):])
 			if err != nil {
 				return page{}, err
 			}

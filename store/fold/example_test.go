@@ -31,8 +31,8 @@ func ExampleProjection() {
 	db, done := exampleStore()
 	defer done()
 	ctx := context.Background()
-	visits := must(db.Table("visits", &store.Config{KeepHistory: true}))
-	trails := must(db.Table("trails", nil))
+	visits := must(db.EnsureTable("visits", &store.Config{KeepHistory: true}))
+	trails := must(db.EnsureTable("trails", nil))
 
 	p := &fold.Projection{Name: "trails", Source: visits, Target: trails, Apply: func(tx *fold.Tx, ev store.Event) error {
 		trail, err := tx.Get(ev.Key)
@@ -58,8 +58,8 @@ func ExampleAggregate_Execute() {
 
 	type Flight struct{ Seats []string }
 	flights := &fold.Aggregate[Flight]{
-		Events:    must(db.Table("bookings", &store.Config{KeepHistory: true})),
-		Snapshots: must(db.Table("flights", nil)),
+		Events:    must(db.EnsureTable("bookings", &store.Config{KeepHistory: true})),
+		Snapshots: must(db.EnsureTable("flights", nil)),
 		Apply: func(flight *Flight, event store.Record) error {
 			flight.Seats = append(flight.Seats, string(event.Value))
 			return nil

@@ -53,6 +53,8 @@ func testBehaviour(t *testing.T, open opener) {
 		"settings are kept and checked":      settingsAreKeptAndChecked,
 		"a dropped table starts again empty": droppedTableStartsAgainEmpty,
 		"a projection counts exactly":        projectionCountsExactly,
+		"a consumer resumes at its cursor":   consumerResumesAtItsCursor,
+		"a mirror follows a reset":           mirrorFollowsAReset,
 		"an aggregate sees every event":      aggregateSeesEveryEvent,
 	} {
 		t.Run(name, func(t *testing.T) {

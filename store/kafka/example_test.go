@@ -16,7 +16,7 @@ func ExampleOpen() {
 		log.Fatal(err)
 	}
 	defer db.Close()
-	orders, err := db.Table("orders", nil)
+	orders, err := db.EnsureTable("orders", nil)
 	if err == nil {
 		_, err = orders.Put(ctx, "order/7", []byte("paid"))
 	}

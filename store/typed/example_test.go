@@ -21,7 +21,7 @@ func Example() {
 	defer db.Close()
 	ctx := context.Background()
 
-	orders := typed.New[Order](must(db.Table("orders", nil)), typed.MsgPack)
+	orders := typed.New[Order](must(db.EnsureTable("orders", nil)), typed.MsgPack)
 	must(orders.Put(ctx, "order/7", Order{State: "new", Cents: 1250}))
 	must(orders.Update(ctx, "order/7", func(order *Order, _ bool) error {
 		order.State = "paid"

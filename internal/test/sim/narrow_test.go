@@ -74,6 +74,11 @@ func narrowRuns() []narrowRun {
 			script:  []step{on(sourceTable, writeMany), on(sourceTable, writeBatch), on(sourceTable, writeMany), on(sourceTable, project)},
 			hazards: hazards{forkOdds: 0.05},
 		}, 10},
+		{"a consumer", plan{
+			setup:   []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 2 << 10, FlushRecords: 100})},
+			script:  []step{on(sourceTable, writeBatch), on(sourceTable, writeBatch), on(sourceTable, consume), on(sourceTable, consume), cutPower, backUp, restore},
+			hazards: hazards{forkOdds: 0.05, deathOdds: 0.01},
+		}, 15},
 		{"an aggregate", plan{
 			setup:  []step{create(entityTable, entityConfig)},
 			script: append(onEntities(writeBatch, execute, execute, execute, trimEntities, trimAllEntities, loadEntities), cutPower, copyFiles, restore),
