@@ -138,7 +138,7 @@ func TestACommandIsRetriedAfterAFailedSyncAndTakesEffectOnce(t *testing.T) {
 	_, err := accounts.Events.Put(ctx, "ann", []byte("100"))
 	require.NoError(t, err)
 	process.Intercept(func(op simfs.Op) simfs.Fault {
-		if op.Kind == simfs.OpSync {
+		if op.Kind == simfs.OpSync && filepath.Ext(op.Path) == ".log" {
 			return simfs.Fail
 		}
 		return simfs.Proceed
