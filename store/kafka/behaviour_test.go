@@ -52,6 +52,8 @@ func testBehaviour(t *testing.T, open opener) {
 		"a trim takes keys but no cursor":    trimTakesKeysButNoCursor,
 		"settings are kept and checked":      settingsAreKeptAndChecked,
 		"a dropped table starts again empty": droppedTableStartsAgainEmpty,
+		"a lease expires and is deleted":     leaseExpiresAndIsDeleted,
+		"a prefix is deleted":                prefixIsDeleted,
 		"a projection counts exactly":        projectionCountsExactly,
 		"a consumer resumes at its cursor":   consumerResumesAtItsCursor,
 		"a mirror follows a reset":           mirrorFollowsAReset,

@@ -200,9 +200,9 @@ func (t remoteTable) address(req request) *request {
 }
 
 func (t remoteTable) Write(ctx context.Context, w *commit.Write) error {
-	r, err := t.client.change(ctx, t.address(request{Op: opWrite, Expect: w.Expect, Sync: w.Sync, batch: w.Batch}))
+	r, err := t.client.change(ctx, t.address(request{Op: opWrite, Expect: w.Expect, Sync: w.Sync, ReadAt: w.ReadAt, batch: w.Batch}))
 	if err == nil {
-		w.Last = r.Offset
+		w.Last, w.Kept = r.Offset, r.Kept
 	}
 	return err
 }

@@ -70,6 +70,7 @@ type request struct {
 	Offset   int64                `msgpack:"offset,omitempty"`
 	Expect   []commit.Expectation `msgpack:"expect,omitempty"`
 	Sync     bool                 `msgpack:"sync,omitempty"`
+	ReadAt   int64                `msgpack:"read_at,omitempty"`
 
 	Since   []shipment.Mark        `msgpack:"since,omitempty"`
 	Last    bool                   `msgpack:"last,omitempty"`
@@ -86,6 +87,7 @@ type progress struct {
 type reply struct {
 	Failure *failure         `msgpack:"failure,omitempty"`
 	Offset  int64            `msgpack:"offset,omitempty"`
+	Kept    int64            `msgpack:"kept,omitempty"`
 	Backup  backup.Result    `msgpack:"backup,omitempty"`
 	Time    time.Time        `msgpack:"time,omitempty"`
 	Changes shipment.Summary `msgpack:"changes,omitempty"`

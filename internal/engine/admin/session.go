@@ -115,10 +115,7 @@ func (s *session) perform(ctx context.Context, req *request, r *reply) (err erro
 	case opArchive:
 		s.noteArchive(req.Archive)
 	case opWrite:
-		err = s.withTable(req, func(t *table.Table) (err error) {
-			r.Offset, err = write(ctx, t, req)
-			return err
-		})
+		err = s.withTable(req, func(t *table.Table) error { return write(ctx, t, req, r) })
 	case opConfigure:
 		err = s.withTable(req, func(t *table.Table) error { return t.Configure(req.Settings) })
 	case opTrim:
@@ -154,17 +151,18 @@ func (s *session) progress() backup.Progress {
 	}
 }
 
-func write(ctx context.Context, t *table.Table, req *request) (int64, error) {
+func write(ctx context.Context, t *table.Table, req *request, r *reply) error {
 	w := &commit.Write{Expect: req.Expect, Sync: req.Sync}
 	if len(req.batch) > 0 {
 		if err := checkBatch(req.batch); err != nil {
-			return 0, fmt.Errorf("%w: the command sent a bad batch: %w", errs.ErrInvalid, err)
+			return fmt.Errorf("%w: the command sent a bad batch: %w", errs.ErrInvalid, err)
 		}
-		w.Batch = req.batch
+		w.Batch, w.ReadAt = req.batch, req.ReadAt
 		w.Expires = w.Batch.HasDeadline()
 	}
 	err := t.Write(ctx, w)
-	return w.Last, err
+	r.Offset, r.Kept = w.Last, w.Kept
+	return err
 }
 
 // checkBatch refuses what the store's own API would never build. The engine trusts its batches, and a

@@ -8,9 +8,9 @@ import (
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/engine/manager"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
-	"github.com/foldlog/foldlog/internal/storage/partition"
 	"github.com/foldlog/foldlog/internal/storage/segment"
 )
 
@@ -89,7 +89,7 @@ func begin(ctx context.Context, m *manager.Manager, progress Progress) (*backup,
 func (b *backup) copyTo(ctx context.Context, out output) (*manifest.Manifest, Result, error) {
 	mf, result := new(manifest.Manifest), Result{Partitions: len(b.cut)}
 	for _, p := range b.cut {
-		meta, err := b.copyLog(ctx, p.entry.Key, p.state.Log(), out)
+		meta, err := b.copyLog(ctx, p.entry.Key, p.state, out)
 		if err != nil {
 			return nil, Result{}, err
 		}
@@ -105,14 +105,18 @@ func (b *backup) copyTo(ctx context.Context, out output) (*manifest.Manifest, Re
 
 // copyLog writes a log's committed batches as closed segments. The active one starts empty at the
 // log's end, so neither a gap nor an end beyond the last batch needs anything special.
-func (b *backup) copyLog(ctx context.Context, key manifest.Key, log partition.Extent, out output) (*logmeta.Meta, error) {
+func (b *backup) copyLog(ctx context.Context, key manifest.Key, s *state.State, out output) (*logmeta.Meta, error) {
+	log := s.Log()
 	if err := errors.Join(checkComplete(log), ctx.Err()); err != nil {
 		return nil, err
 	}
 	if err := out.beginLog(key); err != nil {
 		return nil, err
 	}
-	meta := b.metaFor(log)
+	meta, err := b.metaFor(s)
+	if err != nil {
+		return nil, err
+	}
 	for i := range log.Segments {
 		sum, err := out.writeSegment(ctx, key, &segmentSource{backup: b, log: log, meta: meta, index: i})
 		if err != nil {

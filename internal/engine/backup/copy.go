@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
+	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/format/settings"
 	"github.com/foldlog/foldlog/internal/storage/logmeta"
@@ -22,7 +23,8 @@ func checkComplete(log partition.Extent) error {
 }
 
 // portableMeta returns a log's metadata as of its end, without what describes its present files.
-func portableMeta(log partition.Extent) *logmeta.Meta {
+func portableMeta(s *state.State) (_ *logmeta.Meta, err error) {
+	log := s.Log()
 	meta := log.Meta.Clone()
 	meta.Version, meta.Generation = 0, 0
 	meta.Closed, meta.Active, meta.Gaps = nil, 0, false
@@ -32,18 +34,23 @@ func portableMeta(log partition.Extent) *logmeta.Meta {
 	meta.Lineage = meta.Lineage[:1+len(later)]
 	meta.ForgetProduced(log.End, meta.ProducersEnd)
 	meta.ProducersEnd = min(meta.ProducersEnd, log.End)
-	return meta
+	meta.Expiry = logmeta.Expiry{Used: meta.Expiry.Used}
+	if !meta.Expiry.Used {
+		// Only an embedded writer notes that, and the log may be a replica or a broker's.
+		meta.Expiry.Used, err = s.HasDeadlines()
+	}
+	return meta, err
 }
 
 // metaFor returns the copy's metadata, without its segments.
-func (b *backup) metaFor(log partition.Extent) *logmeta.Meta {
-	meta := portableMeta(log)
-	meta.CopyID, meta.Active = b.env.NewID(), log.End
+func (b *backup) metaFor(s *state.State) (*logmeta.Meta, error) {
+	meta, err := portableMeta(s)
+	meta.CopyID, meta.Active = b.env.NewID(), s.End
 	if b.fromBroker {
 		// The topic's settings are not in its directory, and these can lose nothing.
 		meta.Settings = settings.Settings{KeepHistory: true}
 	}
-	return meta
+	return meta, err
 }
 
 // A segmentSource gives the committed batches of one segment of a pinned log, as often as it is asked.

@@ -94,7 +94,10 @@ func (in *Instant) dropped(since shipment.Marks) (keys []manifest.Key) {
 // describe returns a table's change, or nil if there is none, and its mark after that.
 func describe(p *pin, since shipment.Marks) (*shipment.Change, shipment.Mark, error) {
 	key, log := p.entry.Key, p.state.Log()
-	meta := portableMeta(log)
+	meta, err := portableMeta(p.state)
+	if err != nil {
+		return nil, shipment.Mark{}, err
+	}
 	meta.Active, meta.JitterSeed = meta.Start, 0
 	mark, err := shipment.NewMark(key, meta, log.End)
 	old, known := since[key]

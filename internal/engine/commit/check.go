@@ -35,8 +35,8 @@ func (q *Queue) checkLocked(group []*Write) ([]*Write, error) {
 		if w.Batch != nil {
 			w.err = limit.Check(w.Batch.Size())
 		}
-		for i := 0; i < len(w.Expect) && w.err == nil; i++ {
-			w.err = c.verify(&w.Expect[i])
+		if w.err == nil {
+			w.err = c.judge(w)
 		}
 		if w.err != nil || w.Batch == nil {
 			continue
@@ -105,6 +105,18 @@ func (c *checker) accept(b batch.Batch) error {
 	return it.Err()
 }
 
+func (c *checker) judge(w *Write) error {
+	if w.ReadAt > 0 {
+		return c.thin(w)
+	}
+	for i := range w.Expect {
+		if err := c.verify(&w.Expect[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *checker) verify(e *Expectation) (err error) {
 	if e.Span != nil {
 		return c.verifySpan(e.Span)
@@ -115,12 +127,9 @@ func (c *checker) verify(e *Expectation) (err error) {
 	now := c.keys[e.Key]
 	if now == nil {
 		now = new(pending)
-		switch {
-		case e.ByValue:
+		if e.ByValue {
 			_, err = c.state.Get(e.Key, c.state.Now(), func(r batch.Record) { now.value = bytes.Clone(r.Value) })
-		case e.EvenExpired:
-			now.offset, err = c.storedOffset(e)
-		default:
+		} else {
 			now.offset, err = c.state.Offset(e.Key)
 		}
 	}
@@ -136,15 +145,6 @@ func (c *checker) verify(e *Expectation) (err error) {
 			e.Key, name, describe(now.offset), describe(e.Offset))}
 	}
 	return nil
-}
-
-// storedOffset is the expected offset if the key's last record is there, and otherwise -1. Only the engine expects so,
-// and only of a record that it has read under that key.
-func (c *checker) storedOffset(e *Expectation) (int64, error) {
-	if latest, err := c.state.IsLatest([]byte(e.Key), e.Offset, c.state.End); !latest {
-		return -1, err
-	}
-	return e.Offset, nil
 }
 
 // verifyUnwritten also fails if the log may have lost the record that it looks for.

@@ -44,6 +44,11 @@ func (q *Queue) Write(ctx context.Context, w *Write) error {
 	if err := cmp.Or(q.states.Closed(), ctx.Err()); err != nil {
 		return err
 	}
+	if w.ReadAt > 0 {
+		if err := w.expectOwnKeys(); err != nil {
+			return err
+		}
+	}
 	if err := q.sink.Admit(ctx, w); err != nil {
 		return err
 	}

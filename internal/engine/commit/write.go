@@ -21,6 +21,10 @@ type Write struct {
 
 	// Expires says that a value of the batch has a deadline.
 	Expires bool
+	// ReadAt, unless it is zero, stands in for Expect: the batch loses the records of the keys that have been
+	// written since the log ended there, and Kept counts the rest. See Deletions.
+	ReadAt, Kept int64
+	whole        batch.Batch
 	// Last is the offset that the batch's last record got, now or when its producer first sent it.
 	Last int64
 	// A Sink may note these in Admit: when the write came, and the most bytes that it adds to a merged batch.
@@ -37,8 +41,6 @@ type Expectation struct {
 	Key    string
 	Offset int64 // of its value, or -1 for none, or what UnwrittenSince returns
 
-	// EvenExpired takes a value that has expired to be there until its tombstone is.
-	EvenExpired bool
 	// ByValue compares Value instead, as a cursor's record moves without changing. Nil is none.
 	ByValue bool
 	Value   []byte

@@ -152,6 +152,9 @@ func (m *Machine) loadLocked() error {
 		log.Release()
 		return m.errReplaced() // Opening the runs has looked at the files again.
 	}
+	if old := m.Last(); old != nil && m.opts.Poll != nil && !log.Holds(old.Set.Meta.Lineage.At(old.End), old.End) {
+		m.opts.deadlines.sightings.Store(nil) // They would judge the new records that take the old ones' offsets.
+	}
 	ix, draft := &keyindex.Index{Runs: keyindex.Chain(runs, log)}, &State{End: log.Start(), vacancies: new(vacancies)}
 	if n := len(ix.Runs); n > 0 {
 		draft.End, draft.ErasureEnd = ix.Runs[n-1].End, ix.Runs[n-1].ErasureEnd

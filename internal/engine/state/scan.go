@@ -23,6 +23,7 @@ const (
 type Scanner struct {
 	state    *State
 	asOf     AsOf
+	clock    scanClock
 	wanted   keyindex.Range
 	reserved bool
 	named    bool // A page needs its keys.
@@ -47,7 +48,7 @@ type listed struct {
 
 // Scan returns a scanner, which leaves out foldlog's own keys. The state must stay pinned.
 func (s *State) Scan(wanted keyindex.Range, asOf AsOf) *Scanner {
-	return &Scanner{state: s, asOf: asOf, wanted: wanted, size: firstPage, named: asOf.Time != AnyTime}
+	return &Scanner{state: s, asOf: asOf, clock: s.newScanClock(), wanted: wanted, size: firstPage, named: asOf.Time != AnyTime}
 }
 
 // Cursors gives use the record of each cursor.
@@ -240,7 +241,7 @@ func (sc *Scanner) fetch(use RecordFunc) error {
 			return err
 		case !found && sc.present():
 			return s.missing(*v)
-		case found && (r.Headers == nil || !s.Expired(&r, sc.asOf.Clock)):
+		case found && (r.Headers == nil || !sc.expired(&r)):
 			use(r)
 			bytes += len(r.Value)
 		}

@@ -2,14 +2,12 @@ package table
 
 import (
 	"context"
-	"errors"
 	"math"
-	"sort"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -20,8 +18,8 @@ import (
 const (
 	// expiryPause lets the deadlines of a busy table share a write.
 	expiryPause = 100 * time.Millisecond
-	// One write has at most so many tombstones, and one step so many writes. Other writers come in between.
-	expiryPage, expiryPages = 1024, 64
+	// One write has at most so many tombstones, and one step so many rounds. Other writers come in between.
+	expiryPage, expiryRounds = 1024, 64
 	// expirySaveEvery is how many expiries an opening may have to look at again.
 	expirySaveEvery = 64 << 10
 )
@@ -29,29 +27,39 @@ const (
 // reaper writes the tombstones of values that have expired.
 //
 // Readers hide such a value by themselves, so nothing depends on when it comes. The key index lists expiring
-// records by deadline, and the reaper moves a mark along that list, so it keeps nothing for each key. Each
-// tombstone expects the very record that has expired, and so never deletes a value that was renewed.
+// records by deadline, and the reaper moves a mark along that list as far as the clock, so it keeps nothing for
+// each key. The queue leaves out the tombstone of a key that has been written meanwhile.
+//
+// Two kinds of value are due where the mark will not meet them: those written with a deadline that it had passed,
+// and those that a reader saw expire before the clock was set back. Each such range gets a detour. Detours and
+// the mark take turns, and no detour is added while one is open, so that no stream of writes can starve either.
 type reaper struct {
 	*writer
 	mayWrite func() bool
 
 	mu sync.Mutex // It is held for a whole step.
-	// Of the records below end, those before next are dealt with, but for those from lateFrom on that are at or
-	// after late. Such records were written with a deadline that the mark had passed.
-	next, late    keyindex.Expiry
-	end, lateFrom int64
-	unsaved       int
-	awaited       atomic.Int64 // This is the next deadline.
+	// Every expiry that is before mark.First and below mark.End is dealt with, or lies in a detour.
+	mark    keyindex.ExpiryRange
+	detours []detour
+	served  state.Instant // These sightings have had their detours.
+	levelAt int64         // The mark last had nothing more to do at this time.
+	unsaved int
+	awaited atomic.Int64 // This is the next deadline.
 }
 
-// never is after every expiry.
-var never = keyindex.Expiry{Deadline: math.MaxInt64}
+type detour struct {
+	keyindex.ExpiryRange
+	seen bool // Readers hide these values, whatever the clock says.
+}
+
+var firstExpiry = keyindex.Expiry{Deadline: math.MinInt64}
 
 func newReaper(w *writer, mayWrite func() bool) *reaper {
-	r := &reaper{writer: w, mayWrite: mayWrite, next: keyindex.Expiry{Deadline: math.MinInt64}, late: never}
 	s := w.states.Last()
+	r := &reaper{writer: w, mayWrite: mayWrite, mark: keyindex.ExpiryRange{First: firstExpiry, End: s.End}}
 	if saved := s.Set.Meta.Expiry; saved.CopyID == s.Set.Meta.CopyID && saved.End <= s.End {
-		r.next.Deadline, r.late.Deadline, r.end, r.lateFrom = saved.Deadline, math.MinInt64, saved.End, saved.End
+		r.mark.First.Deadline = saved.Deadline
+		r.detours = []detour{{ExpiryRange: keyindex.ExpiryRange{First: firstExpiry, Until: saved.Deadline, From: saved.End, End: s.End}}}
 	}
 	return r
 }
@@ -61,24 +69,40 @@ func (r *reaper) step(ctx context.Context) (time.Duration, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.mayWrite() || r.states.Suspended() {
-		return r.awaitClaim()
+		// Another process writes the partition, or the replica is being loaded anew. The feed says when that ends.
+		r.mark.First, r.detours, r.served = firstExpiry, nil, nil
+		return 0, nil
 	}
-	size := expiryPage
-	for range expiryPages {
-		deadline, err := r.reapPageLocked(ctx, size)
-		switch {
-		case errors.Is(err, errs.ErrConflict):
-			size = max(size/4, 1) // Keys are being renewed, and a smaller write is less likely to meet one.
-		case err != nil:
+	r.awaited.Store(math.MinInt64)
+	for range expiryRounds {
+		deadline, err := r.roundLocked(ctx)
+		if err != nil {
 			return time.Second, err
-		case deadline > r.now():
+		}
+		if deadline > r.now() {
 			r.awaited.Store(deadline)
 			r.states.AwaitDeadline(deadline)
 			return r.until(deadline), r.saveLocked(expirySaveEvery)
 		}
 	}
-	r.awaited.Store(math.MinInt64)
 	return time.Nanosecond, r.saveLocked(expirySaveEvery)
+}
+
+// finish takes steps until it has dealt with all that was due at the call, however much is written meanwhile.
+func (r *reaper) finish(ctx context.Context) error {
+	began, end := r.now(), r.states.Last().End
+	for {
+		again, err := r.step(ctx)
+		if err != nil || again != time.Nanosecond || r.hasPassed(began, end) {
+			return err
+		}
+	}
+}
+
+func (r *reaper) hasPassed(ms, end int64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.levelAt >= ms && r.mark.End >= end && (len(r.detours) == 0 || r.detours[0].From >= end)
 }
 
 func (r *reaper) until(deadline int64) time.Duration {
@@ -89,108 +113,102 @@ func (r *reaper) until(deadline int64) time.Duration {
 	return max(time.Duration(min(deadline-r.now(), longest.Milliseconds()))*time.Millisecond, expiryPause)
 }
 
-// awaitClaim is the step of a replica that another process writes. It looks again each second while any value has
-// a deadline, since this process may become the writer.
-func (r *reaper) awaitClaim() (time.Duration, error) {
+// roundLocked takes a page at the mark and one of the first detour, and returns when there is more to do.
+func (r *reaper) roundLocked(ctx context.Context) (int64, error) {
+	sightings := r.states.Sightings() // They are read before the clock, so a later one means that it was set back.
+	now := r.now()
+	r.mark.Until = now
+	if r.mark.First.Deadline > now {
+		r.mark.First = keyindex.Expiry{Deadline: now}
+	}
+	if len(r.detours) == 0 {
+		r.planDetoursLocked(sightings, now)
+	}
 	s, err := r.states.PinLast()
 	if err != nil {
 		return 0, err
 	}
 	defer s.Release()
-	r.next, r.late = keyindex.Expiry{Deadline: math.MinInt64}, never // It may be reset meanwhile.
-	if page, err := s.Expiries(make([]keyindex.Expiry, 0, 1), r.next, 0); len(page) == 0 {
+	if more, err := r.reapLocked(ctx, s, &r.mark); err != nil {
 		return 0, err
+	} else if !more {
+		r.levelAt = now
 	}
-	return time.Second, nil
+	if len(r.detours) > 0 {
+		d := &r.detours[0]
+		if !d.seen {
+			d.Until = min(d.Until, now) // The mark has gone back with the clock, and will meet the rest.
+		}
+		more, err := r.reapLocked(ctx, s, &d.ExpiryRange)
+		if !more && err == nil {
+			r.detours = r.detours[1:]
+		}
+		return math.MinInt64, err
+	}
+	rest := r.mark
+	rest.Until = math.MaxInt64
+	next, err := s.Expiries(rest, 1)
+	if len(next) == 0 {
+		return math.MaxInt64, err
+	}
+	return next[0].Deadline, nil
 }
 
-// reapPageLocked deals with some expiries that are due, and returns the deadline of the next.
-func (r *reaper) reapPageLocked(ctx context.Context, size int) (int64, error) {
-	s, earliest, err := r.states.TakeDeadlines()
-	if err != nil {
-		return 0, err
+// planDetoursLocked extends the mark's range to the end of the log, and adds detours for what it would miss.
+func (r *reaper) planDetoursLocked(sightings state.Instant, now int64) {
+	earliest, end := r.states.TakeDeadlines()
+	if earliest < r.mark.First.Deadline && end > r.mark.End {
+		late := keyindex.ExpiryRange{First: keyindex.Expiry{Deadline: earliest}, Until: r.mark.First.Deadline, From: r.mark.End, End: end}
+		r.detours = append(r.detours, detour{ExpiryRange: late})
 	}
-	defer s.Release()
-	if earliest < r.next.Deadline {
-		if r.late == never {
-			r.lateFrom = r.end
-		}
-		r.late = keyindex.Expiry{Deadline: min(r.late.Deadline, earliest)}
-	}
-	r.end = s.End
-	if r.next.Deadline > r.now() { // The clock has been set back.
-		r.next = keyindex.Expiry{Deadline: min(r.late.Deadline, r.now())}
-		r.late = never
-	}
-
-	mark, from, before := &r.next, int64(0), int64(math.MaxInt64)
-	if r.late != never {
-		mark, from, before = &r.late, r.lateFrom, r.next.Deadline+1
-	}
-	page, err := s.Expiries(make([]keyindex.Expiry, 0, size), *mark, from)
-	if err != nil {
-		return 0, err
-	}
-	now := r.now()
-	due := page[:sort.Search(len(page), func(i int) bool { return page[i].Deadline > now || page[i].Deadline >= before })]
-	n, err := r.bury(ctx, s, due)
-	if err != nil {
-		return 0, err
-	}
-	r.unsaved += n
-	if n > 0 {
-		*mark = keyindex.Expiry{Deadline: due[n-1].Deadline, Version: keyindex.Version{Offset: due[n-1].Offset + 1}}
-	}
-	switch {
-	case n == size || n < len(due):
-		return math.MinInt64, nil
-	case mark == &r.late:
-		r.late = never
-		return math.MinInt64, nil
-	case n < len(page):
-		return page[n].Deadline, nil
-	}
-	return math.MaxInt64, nil
-}
-
-// bury writes one batch of tombstones, and returns how many of the expiries that deals with.
-func (r *reaper) bury(ctx context.Context, s *state.State, due []keyindex.Expiry) (n int, err error) {
-	var builder batch.Builder
-	var w commit.Write
-	var key []byte
-	builder.Reset(0, batch.None)
-	limit := s.Set.Settings.BatchLimit().Bytes
-	for ; n < len(due); n++ {
-		found, err := s.Fetch(due[n].Version, func(record batch.Record) { key = append(key[:0:cap(key)], record.Key...) })
-		if found {
-			found, err = s.IsLatest(key, due[n].Offset, s.End)
-		}
-		if err != nil {
-			return 0, err
-		}
-		if !found {
+	r.mark.End = end
+	var ahead state.Instant
+	for _, seen := range sightings {
+		if seen.Millis <= now {
 			continue
 		}
-		tombstone := batch.Record{Offset: int64(builder.Len()), Time: r.now(), Key: append([]byte{}, key...), Headers: batch.ExpiredHeaders}
-		if builder.Len() > 0 && int64(builder.Size())+batch.SizeOf(&tombstone) > limit {
+		ahead = append(ahead, seen)
+		if !slices.Contains(r.served, seen) {
+			r.detours = append(r.detours, detour{keyindex.ExpiryRange{First: r.mark.First, Until: seen.Millis, End: seen.End}, true})
+		}
+	}
+	r.served = ahead
+}
+
+// reapLocked writes one batch of tombstones for a range, moves the range past those, and reports whether it may
+// have more.
+func (r *reaper) reapLocked(ctx context.Context, s *state.State, due *keyindex.ExpiryRange) (more bool, _ error) {
+	page, err := s.Expiries(*due, expiryPage)
+	if len(page) == 0 {
+		return false, err
+	}
+	var doomed commit.Deletions
+	doomed.Reset(s, r.now(), batch.ExpiredHeaders)
+	key, n := []byte{}, 0
+	for ; n < len(page); n++ {
+		live, err := s.Fetch(page[n].Version, func(record batch.Record) { key = append(key[:0], record.Key...) })
+		if live {
+			live, err = s.IsLatest(key, page[n].Offset, s.End)
+		}
+		if err != nil {
+			return false, err
+		}
+		if live && !doomed.Add(key) {
 			break
 		}
-		builder.Add(&tombstone)
-		w.Expect = append(w.Expect, commit.Expectation{Key: string(key), Offset: due[n].Offset, EvenExpired: true})
 	}
-	if builder.Len() == 0 {
-		return n, nil
+	if _, err := doomed.Commit(func(w *commit.Write) error { return r.queue.Write(ctx, w) }); err != nil {
+		return false, err
 	}
-	w.Batch, err = builder.Finish()
-	if err == nil {
-		err = r.queue.Write(ctx, &w)
-	}
-	return n, err
+	r.unsaved += n
+	due.First = page[n-1]
+	due.First.Offset++
+	return n < len(page) || n == expiryPage, nil
 }
 
 // saveLocked notes the mark in the metadata, once it has passed so many expiries.
 func (r *reaper) saveLocked(least int) error {
-	if r.unsaved < least || r.late != never || r.opts.Reserve.Short() {
+	if r.unsaved < least || len(r.detours) > 0 || r.opts.Reserve.Short() {
 		return nil
 	}
 	if err := r.log.Sync(); err != nil { // The mark is true only with the tombstones.
@@ -198,7 +216,7 @@ func (r *reaper) saveLocked(least int) error {
 	}
 	r.unsaved = 0
 	return r.log.UpdateMeta(func(m *logmeta.Meta) {
-		m.Expiry.CopyID, m.Expiry.Deadline, m.Expiry.End = m.CopyID, r.next.Deadline, r.end
+		m.Expiry.CopyID, m.Expiry.Deadline, m.Expiry.End = m.CopyID, r.mark.First.Deadline, r.mark.End
 	})
 }
 

@@ -67,6 +67,9 @@ func (f *Feed) MoveStart(start int64) error {
 	return f.w.trim(start, func(int64) error { return nil })
 }
 
+// NoteClaim says that this process has become the partition's writer, and so must delete what expires.
+func (f *Feed) NoteClaim() { f.w.opts.Wake(JobExpire) }
+
 // SetSettings stores the topic's settings.
 func (f *Feed) SetSettings(s settings.Settings) error { return f.w.storeSettings(s) }
 
@@ -147,6 +150,7 @@ func (f *Feed) resume() error {
 	if !f.w.states.Suspended() {
 		return nil
 	}
+	defer f.w.opts.Wake(JobExpire)
 	return f.w.indexer.Exclude(f.w.states.ResumePublishing) // A save must end in the index that it began from.
 }
 

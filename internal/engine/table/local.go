@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/engine/commit"
 	"github.com/foldlog/foldlog/internal/format/settings"
 )
@@ -45,6 +46,9 @@ func (l local) configure(s settings.Settings) error {
 func (l local) compact(ctx context.Context) error {
 	// On a full disk, retention is what makes room for the rest.
 	if err := l.expire(); err != nil {
+		return err
+	}
+	if err := l.reaper.finish(ctx); err != nil && !errors.Is(err, errs.ErrNoSpace) {
 		return err
 	}
 	if err := l.opts.Reserve.LendSpare(l.log.Roll); err != nil {

@@ -27,7 +27,12 @@ func (w *writer) atRest() bool {
 	return len(w.compaction.running) == 0 && !w.opts.Reserve.Short() && w.indexer.AtRest() && w.nextExpiry() > w.now()
 }
 
-func (w *writer) nextExpiry() int64 { return w.reaper.awaited.Load() }
+// nextExpiry returns when the table must be open for its next deadline. Only a check opens it, so that is one
+// interval before.
+func (w *writer) nextExpiry() int64 {
+	lead := w.opts.CheckInterval.Milliseconds()
+	return max(w.reaper.awaited.Load(), math.MinInt64+lead) - lead
+}
 
 // nextWork returns the first time, from a given one on, at which retention or the cleaner may judge s differently.
 func nextWork(s *state.State, from int64) int64 {

@@ -76,6 +76,7 @@ func (w *writer) takeOverLocked(ctx context.Context) error {
 	}
 	w.inDoubt = false
 	w.ownership.grant(end)
+	w.feed.NoteClaim()
 	return nil
 }
 

@@ -60,33 +60,46 @@ type Expiry struct {
 	Version
 }
 
-// Expiries appends to page, until that is full, the expiring records in [from, end), in order of deadline and then
-// of offset. It starts at the deadline and the offset of first.
-func (ix *Index) Expiries(page []Expiry, first Expiry, from, end int64) ([]Expiry, error) {
-	later := &Index{Runs: slices.DeleteFunc(slices.Clone(ix.Runs), func(r *Run) bool { return r.End <= from })}
+// ExpiryRange is the expiring records in [From, End), in order of deadline and then of offset: from the deadline
+// and the offset of First, up to and including the deadline Until.
+type ExpiryRange struct {
+	First            Expiry
+	Until, From, End int64
+}
+
+// Expiries returns the first records of a range, at most limit.
+func (ix *Index) Expiries(in ExpiryRange, limit int) (page []Expiry, _ error) {
+	if in.Until < in.First.Deadline {
+		return nil, nil
+	}
+	later := &Index{Runs: slices.DeleteFunc(slices.Clone(ix.Runs), func(r *Run) bool { return r.End <= in.From })}
 	for _, d := range ix.Memtables {
 		if d.hasDeadlines.Load() { // The others are spared being sorted.
 			later.Memtables = append(later.Memtables, d)
 		}
 	}
-	firstKey := string(deadlineKey(first.Deadline))
-	it := later.Iterate(Range{From: firstKey, To: derivedPrefix + "u"}, end)
-	versions := make([]Version, 0, cap(page))
-	for len(page) < cap(page) && it.Next() {
-		lowest := from
+	firstKey := string(deadlineKey(in.First.Deadline))
+	it := later.Iterate(Range{From: firstKey, To: string(deadlineKey(in.Until)) + "\x00"}, in.End)
+	var versions []Version
+	for len(page) < limit && it.Next() {
+		lowest := in.From
 		if string(it.Key) == firstKey {
-			lowest = max(from, first.Offset)
+			lowest = max(in.From, in.First.Offset)
 		}
 		if len(it.Key) != len(firstKey) || it.Version.Offset < lowest {
 			continue
 		}
-		versions, err := later.Versions(versions[:0:cap(page)-len(page)], string(it.Key), lowest, end, false)
+		versions = slices.Grow(versions, limit)
+		found, err := later.Versions(versions[:0:limit-len(page)], string(it.Key), lowest, in.End, false)
 		if err != nil {
 			return nil, err
 		}
-		for _, v := range versions {
+		for _, v := range found {
 			page = append(page, Expiry{deadlineOf(it.Key), v})
 		}
 	}
-	return page, it.Err()
+	if err := it.Err(); err != nil {
+		return nil, err
+	}
+	return page, nil
 }

@@ -34,7 +34,13 @@ func (t *table) mend(ctx context.Context) error {
 		return err
 	}
 	// The first opening gives staged files their names, which Windows allows only at its Close.
-	if err := t.withLog(func(*partition.Log) error { return nil }); err != nil {
+	err := t.withLog(func(l *partition.Log) error {
+		if t.meta != nil {
+			return nil
+		}
+		return recallDeadlines(ctx, l)
+	})
+	if err != nil {
 		return err
 	}
 	return t.withLog(func(l *partition.Log) error { return l.MendIndexes(true) })
