@@ -39,7 +39,7 @@ func (a *app) completeArguments(cmd *cobra.Command, args []string, typed string)
 		}
 	case "KEY", "PREFIX":
 		_ = a.withTopic(cmd.Context(), reading, args[0], func(t *topic) error {
-			return scan(t, &moment{}, typed, maxKeysCompleted, func(_ part, r store.Record) error {
+			return scan(t, &moment{}, store.ScanOptions{Prefix: typed, KeysOnly: true}, maxKeysCompleted, func(_ part, r store.Record) error {
 				if escape(r.Key) == r.Key {
 					choices = append(choices, r.Key)
 				}

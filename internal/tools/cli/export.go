@@ -11,7 +11,8 @@ func (a *app) exportCommand() *cobra.Command {
 		Use:   "export TABLE",
 		Short: "Print the whole log as record lines",
 		Long: `Print the whole log as record lines, one JSON object each. 'foldlog import'
-without --key reads them back byte for byte, with deletes, times and headers.`,
+without --key reads them back byte for byte, with deletes, times, headers and
+deadlines.`,
 		Example: `  foldlog export orders | gzip > orders.jsonl.gz
   foldlog export orders | foldlog -d copy import orders -`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -20,7 +21,7 @@ without --key reads them back byte for byte, with deletes, times and headers.`,
 				bar, reached := a.exportProgress(t)
 				defer bar.stop()
 				return a.printRecords(t, false, func(p *printer) error {
-					return (&feed{topic: t, from: store.Oldest(), out: p}).toEnd(cmd.Context(), reached)
+					return newFeed(t, store.SubscribeOptions{From: store.Oldest()}, p).toEnd(cmd.Context(), reached)
 				})
 			})
 		},

@@ -73,12 +73,17 @@ func (l *limits) checkTime(t time.Time) error {
 	return nil
 }
 
+var deadlineBytes = len(batch.Headers(nil).WithDeadline(0))
+
 // recordBytes is at least what r adds to a batch before compression.
 func recordBytes(r store.Record) int64 {
 	const perRecord, perHeader = 40, 10 // lengths and deltas at their widest
 	size := perRecord + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
 		size += perHeader + len(h.Key) + len(h.Value)
+	}
+	if !r.Expires.IsZero() {
+		size += deadlineBytes
 	}
 	return int64(size)
 }
@@ -97,6 +102,9 @@ func (l *limits) fits(r store.Record) bool {
 	encoded := batch.Record{Key: []byte(r.Key), Value: r.Value}
 	for _, h := range r.Headers {
 		encoded.Headers = encoded.Headers.Add(h.Key, h.Value)
+	}
+	if !r.Expires.IsZero() && !r.Deleted {
+		encoded.Headers = encoded.Headers.WithDeadline(0)
 	}
 	l.builder.Reset(0, l.codec)
 	l.builder.Add(&encoded)

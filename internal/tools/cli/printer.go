@@ -34,17 +34,24 @@ func (d *decoding) addTo(cmd *cobra.Command) {
 // A printer prints records, as columns or as record lines. It is not for concurrent use.
 type printer struct {
 	*console
-	decode  decoding
-	columns *columns // nil for record lines
-	line    []byte
-	warned  bool
+	decode   decoding
+	columns  *columns // nil for record lines
+	line     []byte
+	warned   bool
+	keysOnly bool
 }
 
 // printRecords calls fn with a printer, and prints what that still holds even if fn fails.
 func (a *app) printRecords(t *topic, decode decoding, fn func(*printer) error) error {
-	p := &printer{console: a.console, decode: decode}
+	return a.printWith(t, &printer{console: a.console, decode: decode}, fn)
+}
+
+func (a *app) printWith(t *topic, p *printer, fn func(*printer) error) error {
 	if a.forPeople() {
 		titles := []string{">PARTITION", ">OFFSET", "TIME", "KEY", "VALUE"}
+		if p.keysOnly {
+			titles = []string{">PARTITION", ">OFFSET", "KEY"}
+		}
 		if t.parts[0].label == recordline.NoPartition {
 			titles = titles[1:]
 		}
@@ -58,16 +65,23 @@ func (a *app) printRecords(t *topic, decode decoding, fn func(*printer) error) e
 }
 
 func (p *printer) print(from part, r store.Record) error {
-	shown := p.decoded(r)
-	if p.columns == nil {
-		p.line = recordline.Append(p.line[:0], r, from.label, shown)
+	offset := func() string { return strconv.FormatInt(r.Offset, 10) }
+	switch {
+	case p.columns == nil && p.keysOnly:
+		p.line = recordline.AppendKey(p.line[:0], r, from.label)
 		return p.printLine(p.line)
+	case p.columns == nil:
+		p.line = recordline.Append(p.line[:0], r, from.label, p.decoded(r))
+		return p.printLine(p.line)
+	case p.keysOnly:
+		return p.addRow(from, offset(), r.Key)
+	case r.NoKey:
+		r.Key = "(null)"
 	}
-	key := r.Key
-	if r.NoKey {
-		key = "(null)"
-	}
-	cells := []string{strconv.FormatInt(r.Offset, 10), r.Time.UTC().Format(recordline.TimeLayout), key, valueCell(r, shown)}
+	return p.addRow(from, offset(), r.Time.UTC().Format(recordline.TimeLayout), r.Key, valueCell(r, p.decoded(r)))
+}
+
+func (p *printer) addRow(from part, cells ...string) error {
 	if from.label != recordline.NoPartition {
 		cells = append([]string{strconv.Itoa(from.label)}, cells...)
 	}
@@ -93,6 +107,9 @@ func valueCell(r store.Record, shown []byte) string {
 		cell = "(deleted)"
 	} else if shown != nil {
 		cell = string(shown)
+	}
+	if !r.Expires.IsZero() {
+		cell += "  (expires " + r.Expires.UTC().Format(recordline.TimeLayout) + ")"
 	}
 	for _, h := range r.Headers {
 		cell += fmt.Sprintf("  [%s=%s]", h.Key, h.Value)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,12 +15,14 @@ import (
 func (a *app) putCommand() *cobra.Command {
 	var expect expectation
 	var headers []string
+	var ttl interval
 	cmd := &cobra.Command{
 		Use:   "put TABLE KEY [VALUE]",
 		Short: "Write a value and print its offset",
 		Long: `Write a value and print its offset. Without VALUE, the value is all of standard
 input. A missing table is created.`,
 		Example: `  foldlog put orders order/7 '{"state":"new"}' --expect absent
+  foldlog put sessions session/42 alice --ttl 30m
   foldlog put images logo --header type=png < logo.png`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r := store.Record{Key: args[1]}
@@ -30,16 +33,17 @@ input. A missing table is created.`,
 				}
 				r.Headers = append(r.Headers, store.Header{Key: key, Value: append([]byte{}, value...)})
 			}
-			return a.put(cmd.Context(), args[0], r, args[2:], expect)
+			return a.put(cmd.Context(), args[0], r, args[2:], time.Duration(ttl), expect)
 		},
 	}
 	expect.addTo(cmd)
 	cmd.Flags().StringArrayVar(&headers, "header", nil, "add the header `KEY=VALUE`; may be repeated")
+	cmd.Flags().Var(&ttl, "ttl", "delete the key after `TIME`, such as 30s or 7d")
 	a.addPartitionFlag(cmd)
 	return cmd
 }
 
-func (a *app) put(ctx context.Context, table string, r store.Record, value []string, expect expectation) (err error) {
+func (a *app) put(ctx context.Context, table string, r store.Record, value []string, ttl time.Duration, expect expectation) (err error) {
 	if err := checkKey(r.Key); err != nil {
 		return usagef("%w; choose another", err)
 	}
@@ -51,9 +55,14 @@ func (a *app) put(ctx context.Context, table string, r store.Record, value []str
 	if err != nil {
 		return err
 	}
-	var b store.Batch
-	b.Add(r)
-	write := func(t *topic) error { return a.writeKey(ctx, t, r.Key, &b, expect) }
+	write := func(t *topic) error {
+		if ttl > 0 {
+			r.Expires = time.Now().Add(ttl) // Reading the value and opening the table may have taken any time.
+		}
+		var b store.Batch
+		b.Add(r)
+		return a.writeKey(ctx, t, r.Key, &b, expect)
+	}
 	if expect.given && expect.value != store.Absent {
 		return a.withTopic(ctx, writing, table, write)
 	}

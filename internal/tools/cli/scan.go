@@ -14,17 +14,23 @@ import (
 func (a *app) scanCommand() *cobra.Command {
 	var at moment
 	var decode decoding
+	opts := store.ScanOptions{Borrow: true}
 	limit := optionalInt{value: math.MaxInt64}
 	cmd := &cobra.Command{
 		Use:   "scan TABLE [PREFIX]",
 		Short: "List live records in key order",
 		Example: `  foldlog scan orders order/ --limit 20
+  foldlog scan orders order/ --reverse --keys
   foldlog scan rates --at 1999-01-01 | jq .value`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if opts.KeysOnly && bool(decode) {
+				return usagef("--keys prints no values to --decode; leave one out")
+			}
 			ctx := cmd.Context()
+			opts.Prefix = optional(args, 1)
 			return a.withTopic(ctx, reading, args[0], func(t *topic) error {
-				return a.printRecords(t, decode, func(p *printer) error {
-					return scan(t, &at, optional(args, 1), limit.value, func(from part, r store.Record) error {
+				return a.printWith(t, &printer{console: a.console, decode: decode, keysOnly: opts.KeysOnly}, func(p *printer) error {
+					return scan(t, &at, opts, limit.value, func(from part, r store.Record) error {
 						if err := ctx.Err(); err != nil {
 							return err
 						}
@@ -36,6 +42,8 @@ func (a *app) scanCommand() *cobra.Command {
 	}
 	at.addAtFlag(cmd)
 	cmd.Flags().Var(&limit, "limit", "stop after this many records")
+	cmd.Flags().BoolVar(&opts.Reverse, "reverse", false, "list the last key first")
+	cmd.Flags().BoolVar(&opts.KeysOnly, "keys", false, "list only keys and offsets, which reads no value")
 	decode.addTo(cmd)
 	a.addPartitionFlag(cmd)
 	return cmd
@@ -56,14 +64,19 @@ type scanner struct {
 	record store.Record
 }
 
-// scan merges the partitions' live records into key order, and calls fn with up to limit of them.
-func scan(t *topic, at *moment, prefix string, limit int64, fn func(part, store.Record) error) error {
+// scan merges the partitions' live records into key order, and calls fn with up to limit of them. A partition
+// moves on only after fn has had its record, so that may be borrowed.
+func scan(t *topic, at *moment, opts store.ScanOptions, limit int64, fn func(part, store.Record) error) error {
 	var queue []*scanner // by key, then by partition
+	compare := compareScanners
+	if opts.Reverse {
+		compare = func(a, b *scanner) int { return compareScanners(b, a) }
+	}
 	advance := func(s *scanner) error {
 		r, err, ok := s.next()
 		if ok && err == nil {
 			s.record = r
-			i, _ := slices.BinarySearchFunc(queue, s, compareScanners)
+			i, _ := slices.BinarySearchFunc(queue, s, compare)
 			queue = slices.Insert(queue, i, s)
 		}
 		return err
@@ -74,7 +87,7 @@ func scan(t *topic, at *moment, prefix string, limit int64, fn func(part, store.
 			return err
 		}
 		defer view.Close()
-		next, stop := iter.Pull2(view.Scan(prefix))
+		next, stop := iter.Pull2(view.ScanWith(opts))
 		defer stop()
 		if err := advance(&scanner{from: p, next: next}); err != nil {
 			return err

@@ -13,7 +13,7 @@ import (
 
 func (a *app) tailCommand() *cobra.Command {
 	var from start
-	var follow bool
+	var follow, ignoreRemoved bool
 	var decode decoding
 	cmd := &cobra.Command{
 		Use:   "tail TABLE [PREFIX]",
@@ -31,7 +31,7 @@ record, then every change), newest, an offset or a time.`,
 					}
 				}
 				return a.printRecords(t, decode, func(p *printer) error {
-					feed := &feed{topic: t, prefix: optional(args, 1), from: from.position, out: p}
+					feed := newFeed(t, store.SubscribeOptions{Prefix: optional(args, 1), From: from.position, IgnoreRemovedDeletes: ignoreRemoved}, p)
 					if follow {
 						return feed.follow(cmd.Context())
 					}
@@ -43,6 +43,7 @@ record, then every change), newest, an offset or a time.`,
 	cmd.Flags().Var(&from, "from", "where to start: oldest, current, newest, `OFFSET|TIME`")
 	completeFlag(cmd, "from", "oldest", "current", "newest")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "wait for new records")
+	cmd.Flags().BoolVar(&ignoreRemoved, "ignore-removed-deletes", false, "go on where the cleaner has removed a delete")
 	decode.addTo(cmd)
 	a.addPartitionFlag(cmd)
 	return cmd
@@ -78,19 +79,28 @@ func (s *start) Set(text string) error {
 // A feed prints the changes to a topic.
 type feed struct {
 	topic  *topic
-	prefix string
-	from   store.Position
+	wanted store.SubscribeOptions
 
 	mu  sync.Mutex // guards out while partitions are followed side by side
 	out *printer
 }
 
+func newFeed(t *topic, wanted store.SubscribeOptions, out *printer) *feed {
+	wanted.Borrow = true // A record is printed, or copied into a row, before the next comes.
+	return &feed{topic: t, wanted: wanted, out: out}
+}
+
+// nameTheFlag has an error name the flag where the store names its option.
+func nameTheFlag(err error) error {
+	return rephrased{strings.Replace(err.Error(), "set IgnoreRemovedDeletes", "pass --ignore-removed-deletes to 'foldlog tail'", 1), err}
+}
+
 // toEnd prints one partition after another, and tells reached how far it is in each.
 func (f *feed) toEnd(ctx context.Context, reached func(p part, offset int64)) error {
 	for _, p := range f.topic.parts {
-		for ev, err := range p.Subscribe(ctx, f.prefix, f.from) {
+		for ev, err := range p.SubscribeWith(ctx, f.wanted) {
 			if err != nil {
-				return err
+				return nameTheFlag(err)
 			}
 			if ev.Kind == store.KindCaughtUp {
 				break
@@ -121,9 +131,9 @@ func (f *feed) follow(ctx context.Context) error {
 
 func (f *feed) followPartition(ctx context.Context, p part) error {
 	live := false
-	for ev, err := range p.Subscribe(ctx, f.prefix, f.from) {
+	for ev, err := range p.SubscribeWith(ctx, f.wanted) {
 		if err != nil {
-			return err
+			return nameTheFlag(err)
 		}
 		live = live || ev.Kind == store.KindCaughtUp
 		f.mu.Lock()

@@ -27,6 +27,8 @@ func Decode(line []byte) (store.Record, error) {
 		case "offset", "partition":
 		case "time":
 			r.Time, err = decodeTime(text)
+		case "expires":
+			r.Expires, err = decodeTime(text)
 		case "key", "key_base64":
 			var key []byte
 			key, err = decodeBytes(name, text)
@@ -68,7 +70,7 @@ func decodeTime(text []byte) (time.Time, error) {
 		millis, err = strconv.ParseInt(string(text), 10, 64)
 		t = time.UnixMilli(millis)
 	}
-	// A write takes the zero time to mean now, which would not be what the line says.
+	// A write takes the zero time to mean now, or never, which would not be what the line says.
 	if err != nil || t.IsZero() {
 		return t, fmt.Errorf("%.60s is not a time such as \"2026-03-01T09:30:00.000Z\"", text)
 	}

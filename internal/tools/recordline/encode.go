@@ -1,5 +1,5 @@
 // Package recordline converts between records and record lines: one JSON object for each record,
-// from which the key, value, headers and time can be had back byte for byte.
+// from which the key, value, headers, time and deadline can be had back exactly.
 package recordline
 
 import (
@@ -23,13 +23,7 @@ const NoPartition = -1
 // Append appends the line for r, without a line end. If shown is not nil, it is JSON that stands in
 // for the value, and the line is no longer exact.
 func Append(dst []byte, r store.Record, partition int, shown []byte) []byte {
-	dst = append(dst, '{')
-	if partition != NoPartition {
-		dst = strconv.AppendInt(append(dst, `"partition":`...), int64(partition), 10)
-		dst = append(dst, ',')
-	}
-	dst = strconv.AppendInt(append(dst, `"offset":`...), r.Offset, 10)
-	dst = appendTime(append(dst, `,"time":`...), r.Time)
+	dst = appendTime(append(appendPlace(dst, r, partition), `,"time":`...), r.Time)
 	if r.NoKey {
 		dst = append(dst, `,"key":null`...)
 	} else {
@@ -45,7 +39,24 @@ func Append(dst []byte, r store.Record, partition int, shown []byte) []byte {
 	default:
 		dst = appendBytes(append(dst, ','), "value", r.Value)
 	}
+	if !r.Expires.IsZero() {
+		dst = appendTime(append(dst, `,"expires":`...), r.Expires)
+	}
 	return append(appendHeaders(dst, r.Headers), '}')
+}
+
+// AppendKey appends a line that has only the offset and the key of r.
+func AppendKey(dst []byte, r store.Record, partition int) []byte {
+	return append(appendBytes(append(appendPlace(dst, r, partition), ','), "key", []byte(r.Key)), '}')
+}
+
+func appendPlace(dst []byte, r store.Record, partition int) []byte {
+	dst = append(dst, '{')
+	if partition != NoPartition {
+		dst = strconv.AppendInt(append(dst, `"partition":`...), int64(partition), 10)
+		dst = append(dst, ',')
+	}
+	return strconv.AppendInt(append(dst, `"offset":`...), r.Offset, 10)
 }
 
 // appendTime falls back on epoch milliseconds for the years that RFC 3339 cannot spell.
