@@ -8,6 +8,7 @@
 // Between steps it also does what operators do. It goes back to a copy or a backup while the mirrors
 // stay where they are (restore.go), ruins a copy of the store (copies.go), and removes a file under the
 // writer (vanish.go). A projection, a consumer and an aggregate run on top, each in its own file.
+// Leases expire in a table of their own (expiry.go).
 //
 // The model (model.go) keeps every record ever written, and bounds how far the store may differ:
 // which writes must survive a kill and which a power cut, how far the log start may have moved,

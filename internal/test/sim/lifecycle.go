@@ -28,6 +28,7 @@ func (r *run) startProcess() {
 }
 
 func (r *run) forgetStore() {
+	r.lapsed = map[int64]bool{}
 	r.store, r.tables, r.subscriptions, r.views = nil, map[string]*store.Table{}, map[*mirror]*subscription{}, nil
 }
 
@@ -69,7 +70,7 @@ func (r *run) ensureOpen() error {
 			return fmt.Errorf("after opening: %w", err)
 		}
 	}
-	return errors.Join(r.checkProjection(), r.checkConsumer(), r.checkAggregate())
+	return errors.Join(r.checkProjection(), r.checkConsumer(), r.checkAggregate(), r.checkLeases(false))
 }
 
 // openStore opens the store and all of its tables, or nothing.

@@ -74,7 +74,8 @@ type model struct {
 	latest  time.Time // the furthest that the clock has been
 
 	consumed  consumed
-	projected int64 // the projection has acknowledged the events below this offset
+	leased    *store.Record // the last that was acknowledged in leaseTable
+	projected int64         // the projection has acknowledged the events below this offset
 }
 
 func newModel() *model {

@@ -69,6 +69,10 @@ func narrowRuns() []narrowRun {
 			extraDirs: []string{"/disk2/foldlog"}, setup: append([]step{create("two", small)}, filled(small)...),
 			script: []step{on(one, loseFile), on("two", loseFile), ruinCopy},
 		}, 2},
+		{"leases", plan{
+			script:  []step{lease, lease, lease, reap, reap, readLeases, saveLeases, closeStore, passTime(4 * s), passTime(15 * s), passTime(-10 * s)},
+			hazards: hazards{forkOdds: 0.02, failOdds: 0.005},
+		}, 40},
 		{"a projection", plan{
 			setup:   []step{create(sourceTable, store.Config{KeepHistory: true, SegmentBytes: 2 << 10})},
 			script:  []step{on(sourceTable, writeMany), on(sourceTable, writeBatch), on(sourceTable, writeMany), on(sourceTable, project)},

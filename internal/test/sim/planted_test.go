@@ -257,6 +257,30 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		" || Older(now, then, limit)", "",
 	},
 	{
+		"a value outlives its deadline by a moment", "internal/engine/state/deadlines.go",
+		"return deadline <= now", "return deadline < now",
+	},
+	{
+		"a value is hidden before its deadline", "internal/engine/state/deadlines.go",
+		"return deadline <= now", "return deadline <= now+1000",
+	},
+	{
+		"a clock that is set back revives a value", "internal/engine/state/deadlines.go",
+		"if c.sightings.Load().passed(deadline, offset) {", "if false {",
+	},
+	{
+		"a renewed value gets the old one's tombstone", "internal/engine/table/expiry.go",
+		"live, err = s.IsLatest(key, page[n].Offset, s.End)", "live = true",
+	},
+	{
+		"a deadline that the reaper has passed is never met", "internal/engine/table/expiry.go",
+		"r.detours = append(r.detours, detour{ExpiryRange: late})", "_ = late",
+	},
+	{
+		"a batch loses its deadlines", "store/batch.go",
+		"} else if !r.Expires.IsZero() {", "} else if false {",
+	},
+	{
 		"a deadline that was met is reported as missed", "internal/engine/table/heldback.go",
 		"seg.Size > 0 && s.Set.Meta.Cleaning.IsDirty(seg.End) &&", "seg.Size > 0 &&",
 	},
@@ -274,6 +298,7 @@ func TestEveryBugCanStillBePlanted(t *testing.T) {
 var hunters = []string{
 	"^TestExpiredTombstoneMisleads",
 	"^TestNarrowRuns$/^runs_and_merges",
+	"^TestNarrowRuns$/^leases",
 	"^TestCrashAtEveryFileOperation/^projection/windows=true",
 	"^TestCrashAtEveryFileOperation/^consumer/windows=true",
 	"^TestEveryCallFailsInTurn/^long_batch",

@@ -121,5 +121,6 @@ func (m *model) goBackTo(then *model) {
 		t.synced, t.rewinds = t.acked, rewinds
 	}
 	m.consumed = then.consumed
+	m.leased = then.leased
 	m.tables, m.projected, m.noReserve = then.tables, then.projected, then.noReserve
 }

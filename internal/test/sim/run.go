@@ -73,7 +73,8 @@ type run struct {
 	tables        map[string]*store.Table
 	subscriptions map[*mirror]*subscription
 	views         []heldView
-	troubled      bool // a call on the store's own files failed, so it may refuse to create and drop
+	lapsed        map[int64]bool // the offsets of the leases that a read has hidden
+	troubled      bool           // a call on the store's own files failed, so it may refuse to create and drop
 
 	attempt attempt
 	broken  error // a violation found in the middle of a call

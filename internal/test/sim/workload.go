@@ -112,6 +112,7 @@ func stepKinds(rng *rand.Rand, windows bool) []stepKind {
 		{1, 1, func(string) step { return pick(rng, backUp, copyFiles) }},
 		{1, 0, always(restore)},
 		{1, 0, always(ruinCopy)},
+		{6, 0, func(string) step { return pick(rng, lease, lease, lease, reap, reap, readLeases, saveLeases) }},
 	}
 	if !windows { // There, a file that another process has open cannot be replaced.
 		kinds = append(kinds, stepKind{2, 0, always(readAsFollower)}, stepKind{5, 0, raceFollower}, stepKind{1, 0, onAny(loseFile)})
