@@ -3,11 +3,19 @@ package store_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/base/vfs"
+	"github.com/foldlog/foldlog/internal/engine/manager"
+	tables "github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -142,4 +150,77 @@ func BenchmarkCleaning(b *testing.B) {
 		b.StartTimer()
 	}
 	perSecond(b, versions*benchKeys)
+}
+
+// expiringTable returns a table of keys whose deadlines begin an hour ahead, and the clock that its store goes by.
+func expiringTable(b *testing.B, keys int, apart time.Duration) (*store.Table, *simfs.Clock) {
+	env, clock := vfs.System(), simfs.New(1).Clock()
+	env.Clock = clock
+	m, err := manager.Open(b.TempDir(), manager.Options{Env: env})
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, m.Close()) })
+	table, err := (*store.Store)(m).Table("t", nil)
+	require.NoError(b, err)
+	var batch store.Batch
+	for i := range keys {
+		deadline := clock.Now().Add(time.Hour + time.Duration(i)*apart)
+		batch.Add(store.Record{Key: fmt.Sprintf("%016x", uint64(i)*0x9e3779b97f4a7c15), Value: benchValue[:16], Expires: deadline})
+		if batch.Len() == 10_000 || i == keys-1 {
+			_, err := table.Write(background, &batch)
+			require.NoError(b, err)
+			batch.Reset()
+		}
+	}
+	return table, clock
+}
+
+// BenchmarkExpiry has a million keys fall due at once, beside one writer of synced puts.
+func BenchmarkExpiry(b *testing.B) {
+	var reaping time.Duration
+	var ratios float64
+	for range b.N {
+		table, clock := expiringTable(b, benchKeys, 0)
+		putsPerSecond := func(during func()) float64 {
+			var stop atomic.Bool
+			var writer sync.WaitGroup
+			puts, began := 0, time.Now()
+			writer.Go(func() {
+				for ; !stop.Load(); puts++ {
+					_, err := table.Put(background, "other", benchValue)
+					assert.NoError(b, err)
+				}
+			})
+			during()
+			stop.Store(true)
+			writer.Wait()
+			return float64(puts) / time.Since(began).Seconds()
+		}
+		alone := putsPerSecond(func() { time.Sleep(2 * time.Second) })
+		ratios += putsPerSecond(func() {
+			began := time.Now()
+			clock.Advance(time.Hour)
+			for again := time.Nanosecond; again > 0; {
+				var err error
+				again, err = (*tables.Table)(table).TimedStep(tables.JobExpire)
+				require.NoError(b, err)
+			}
+			reaping += time.Since(began)
+		}) / alone
+		require.EqualValues(b, 1, table.Stats().Keys)
+	}
+	b.ReportMetric(float64(b.N*benchKeys)/reaping.Seconds(), "expiries/s")
+	b.ReportMetric(ratios/float64(b.N), "writer/alone")
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkPendingExpiries measures the heap, and a step that finds nothing due, with ten million distinct deadlines.
+func BenchmarkPendingExpiries(b *testing.B) {
+	table, _ := expiringTable(b, 10*benchKeys, time.Millisecond)
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	for b.Loop() {
+		require.NoError(b, (*tables.Table)(table).Step(tables.JobExpire))
+	}
+	b.ReportMetric(float64(memory.HeapAlloc)/(1<<20), "heap-MiB")
 }
