@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/kafka/group"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/store"
@@ -131,6 +133,71 @@ func FuzzRequests(f *testing.F) {
 		for _, opened := range m.Opened() {
 			require.NoError(t, (*store.Table)(opened).Stats().Err)
 			subscribed(t, (*store.Table)(opened), 0)
+		}
+	})
+}
+
+// FuzzGroupsAndSettings sends two requests about groups, settings or trimming to a store whose group g is
+// stable. It is far quicker than FuzzRequests, since it opens the store anew only after a write.
+func FuzzGroupsAndSettings(f *testing.F) {
+	disk := simfs.New(1)
+	n := startSimulated(f, disk)
+	put(f, n.table("t", &store.Config{KeepHistory: true}), "k", "v")
+	w := n.dial()
+	id := w.ask(joinOf("g")).(*kmsg.JoinGroupResponse).MemberID
+	w.ask(&kmsg.SyncGroupRequest{Group: "g", MemberID: id, Generation: 1})
+	n.stop()
+
+	kinds := slices.DeleteFunc(slices.Clone(apis), func(a api) bool {
+		return !a.ofGroups && !slices.Contains([]kmsg.Key{kmsg.FindCoordinator, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.DeleteRecords}, a.key)
+	})
+	for i, a := range kinds {
+		r := samples()[slices.IndexFunc(samples(), func(r kmsg.Request) bool { return r.Key() == int16(a.key) })]
+		if member := reflect.ValueOf(r).Elem().FieldByName("MemberID"); member.IsValid() {
+			member.SetString(id)
+		}
+		for _, version := range []int16{a.least, a.most} {
+			r.SetVersion(version)
+			body := append([]byte{byte(i), byte(version - a.least)}, r.AppendTo(nil)...)
+			f.Add(body, body)
+		}
+	}
+
+	m := openSimulated(f, disk.Clone(1))
+	defer func() { _ = m.Close() }()
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		s, err := New(m, Options{})
+		require.NoError(t, err)
+		changes := func() (sum int64) {
+			for _, key := range []manifest.Key{{Name: "t"}, manifest.Groups} {
+				table, err := m.Existing(key)
+				require.NoError(t, err)
+				sum += table.States().Last().End + table.States().Last().Set.Meta.Version
+			}
+			return sum
+		}
+		before, c := changes(), newConn(s, &script{})
+		for _, sent := range [][]byte{first, second} {
+			if len(sent) < 2 {
+				continue
+			}
+			a := &kinds[int(sent[0])%len(kinds)]
+			version := a.least + int16(sent[1])%(a.most-a.least+1)
+			ctx, cancel := context.WithCancel(t.Context())
+			if a.key == kmsg.JoinGroup || a.key == kmsg.SyncGroup {
+				cancel() // They would wait for other members.
+			}
+			err := a.answer(c, ctx, request{api: a, key: a.key, version: version, flexible: version >= a.flexibleFrom, body: sent[2:]})
+			cancel()
+			if err != nil {
+				require.ErrorIs(t, err, errBadRequest)
+			}
+		}
+		s.groups.Tick()
+		if changes() != before {
+			require.NoError(t, group.New(m, s.logger).Sweep(), "what was written must read back")
+			require.NoError(t, m.Close())
+			m = openSimulated(t, disk.Clone(1))
 		}
 	})
 }
