@@ -5,10 +5,12 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/foldlog/foldlog/store"
+	"github.com/foldlog/foldlog/store/archive"
 )
 
 // releasedTable is what was written to a table in testdata, as noted when it was written.
@@ -30,13 +32,31 @@ func TestAKilledStoreOfFormat1OpensWhole(t *testing.T) {
 	checkReleasedStore(t, "testdata/format1-killed")
 }
 
+// This store has runs and locators, expiring keys, a zstd batch in pieces, a trim and a consumer group's commit.
+func TestAStoreOfFormat2OpensWhole(t *testing.T) { checkReleasedStore(t, "testdata/format2") }
+
+// The archive is of that store, and has a base and later shipments.
+func TestAReleasedArchiveRestoresWhole(t *testing.T) {
+	source, dir := t.TempDir(), t.TempDir()
+	require.NoError(t, os.CopyFS(source, os.DirFS("testdata/format2-archive")))
+	a, err := archive.Dir(source)
+	require.NoError(t, err)
+	_, err = a.Restore(background, dir, time.Time{})
+	require.NoError(t, err)
+	checkStoreIn(t, dir, "testdata/format2.json")
+}
+
 func checkReleasedStore(t *testing.T, source string) {
-	text, err := os.ReadFile(source + ".json")
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS(source)))
+	checkStoreIn(t, dir, source+".json")
+}
+
+func checkStoreIn(t *testing.T, dir, notes string) {
+	text, err := os.ReadFile(notes)
 	require.NoError(t, err)
 	var want map[string]releasedTable
 	require.NoError(t, json.Unmarshal(text, &want))
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS(source)))
 
 	for _, readOnly := range []bool{true, false} {
 		db, err := store.Open(dir, &store.Options{ReadOnly: readOnly})

@@ -91,3 +91,21 @@ func TestReadOnlyRefusesChangesWhileGroupsCommit(t *testing.T) {
 	require.NoError(t, db.Close())
 	assert.ErrorIs(t, <-served, store.ErrClosed)
 }
+
+// The store in testdata stands for users' data, and is never written again.
+func TestAReleasedStoreKeepsItsGroupsCommits(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS("../testdata/format2")))
+	db, err := store.Open(dir, nil)
+	require.NoError(t, err)
+	listener, served := listen(t), make(chan error)
+	go func() { served <- server.Serve(t.Context(), db, listener, nil) }()
+	client, err := kgo.NewClient(kgo.SeedBrokers(listener.Addr().String()))
+	require.NoError(t, err)
+	offsets, err := kadm.NewClient(client).FetchOffsets(t.Context(), "billing")
+	client.Close()
+	require.NoError(t, err)
+	assert.EqualValues(t, 17, offsets["history"][0].At)
+	require.NoError(t, db.Close())
+	require.ErrorIs(t, <-served, store.ErrClosed)
+}
