@@ -9,6 +9,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/test/simfs"
 	"github.com/foldlog/foldlog/store"
+	"github.com/foldlog/foldlog/store/fold"
 )
 
 // lazy is for a table whose writes a power cut takes, unless someone syncs them.
@@ -47,4 +48,29 @@ func TestSnapshotOfEventsLostInAPowerCutIsNotUsed(t *testing.T) {
 	require.EqualValues(t, 1, a.Snapshots.Stats().Keys)
 	a.add("k", "xyz")
 	a.expect("k", "xyz", 3)
+}
+
+func TestAFailedReadOfTargetCommitsNoPartOfABatch(t *testing.T) {
+	process := simfs.New(1).Start()
+	// With one mapping, which Source takes, Target is read by calls that can fail.
+	m, err := manager.Open("/db", manager.Options{StoreOptions: manager.StoreOptions{Mappings: 1}, Env: process.Env(), Manual: true})
+	require.NoError(t, err)
+	defer m.Close()
+	p := newCounter(t, (*store.Store)(m))
+	putKeys(t, p.Source, "old")
+	require.NoError(t, p.CatchUp(t.Context()))
+	putKeys(t, p.Source, "new", "old")
+
+	p.Apply = func(tx *fold.Tx, ev store.Event) error {
+		process.Intercept(func(op simfs.Op) simfs.Fault {
+			if op.Kind == simfs.OpRead {
+				return simfs.Fail
+			}
+			return simfs.Proceed
+		})
+		defer process.Intercept(nil)
+		return countByKey(tx, ev)
+	}
+	require.ErrorIs(t, p.CatchUp(t.Context()), simfs.ErrInjected)
+	require.Equal(t, map[string]int{"old": 1}, counts(t, p.Target, ""))
 }

@@ -157,6 +157,10 @@ func (r *runner) read(ctx context.Context, end int64) error {
 func (r *runner) step(ctx context.Context, ev *store.Event) error {
 	if strings.HasPrefix(ev.Key, r.p.Prefix) {
 		if err := r.apply(ev); err != nil {
+			if r.tx.readErr != nil && !errors.Is(r.tx.readErr, store.ErrInvalid) {
+				// The fault is Target's and not the event's, so it is no reason to commit half a batch.
+				return errApplying(ev, err)
+			}
 			r.tx.undo()
 			return r.stopBefore(ctx, ev, err)
 		}
@@ -219,12 +223,15 @@ func (r *runner) apply(ev *store.Event) (err error) {
 // stopBefore commits the events before ev, for which Apply has failed. That also proves the failure
 // real: had another runner changed what Apply read, the commit would conflict and ev be tried again.
 func (r *runner) stopBefore(ctx context.Context, ev *store.Event, cause error) error {
-	failure := fmt.Errorf("applying key %q at offset %d: %w", ev.Key, ev.Offset, cause)
 	err := r.commit(ctx)
 	if errors.Is(err, errRewound) {
 		return err
 	}
-	return errors.Join(failure, err)
+	return errors.Join(errApplying(ev, cause), err)
+}
+
+func errApplying(ev *store.Event, cause error) error {
+	return fmt.Errorf("applying key %q at offset %d: %w", ev.Key, ev.Offset, cause)
 }
 
 // commit writes tx and the cursor. If other events or another try might succeed, it is errRewound.
