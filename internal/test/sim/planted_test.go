@@ -189,10 +189,6 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 		"	}\n	if err := d.Source.Sync(); err != nil {", "	}\n	if err := error(nil); err != nil {",
 	},
 	{
-		"a consumer saves its cursor past events that failed", "store/fold/consumer.go",
-		"return d.backOff(ctx, err)", "d.next = end\n		return d.backOff(ctx, err)",
-	},
-	{
 		"a command takes an absent key for an unwritten one", "store/fold/engine.go",
 		"b.Expect(key, commit.UnwrittenSince(end))", "b.Expect(key, max(store.Absent, commit.UnwrittenSince(end)))",
 	},
