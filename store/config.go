@@ -7,7 +7,7 @@ import (
 )
 
 // Config is a table's settings, each shown with its Kafka name and its default. The zero value is a
-// compacted table that syncs every write and never expires anything.
+// compacted table that syncs every write and has no retention.
 type Config struct {
 	KeepHistory bool // never compact: an event stream
 

@@ -23,7 +23,7 @@ const (
 	KindPut Kind = iota + 1
 	KindDelete
 	KindCaughtUp // once, on first reaching the end of the log
-	KindTrim     // every record below Offset has expired; sent at the start too, if any has
+	KindTrim     // retention or a trim has removed every record below Offset; sent at the start too, if any is gone
 	KindReset    // first event from Current: forget what you held
 	KindProgress // Next has moved past other keys' records; at most once a second
 )

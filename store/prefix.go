@@ -13,7 +13,7 @@ import (
 //
 // It is atomic if the tombstones fit one batch. Otherwise it takes several, and may fail between two: it then
 // returns the count so far, and is safe to repeat.
-func (t *Table) DeletePrefix(ctx context.Context, prefix string) (deleted int64, _ error) {
+func (t *Table) DeletePrefix(ctx context.Context, prefix string) (deleted int64, err error) {
 	if prefix == "" {
 		return 0, fmt.Errorf("%w: the prefix is empty, which would delete every key; give one, or drop the table", ErrInvalid)
 	}

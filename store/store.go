@@ -67,6 +67,8 @@ func (s *Store) manager() *manager.Manager { return (*manager.Manager)(s) }
 // ASCII letters, digits, '.', '_' and '-'. A nil cfg keeps the stored settings. Any other replaces
 // them, except that a different KeepHistory is ErrInvalid (use Configure). It refuses a table of
 // several partitions. One table is always the same *Table, and after Drop its methods give ErrClosed.
+//
+// At start-up, most programs want EnsureTable, which does not undo an operator's settings.
 func (s *Store) Table(name string, cfg *Config) (*Table, error) {
 	t, err := s.manager().Table(name, (*settings.Settings)(cfg))
 	return (*Table)(t), err

@@ -21,7 +21,7 @@ func (t *Table) states() *state.Machine { return t.engine().States() }
 // space is free, but for what open iterators and views still hold.
 func (t *Table) Compact(ctx context.Context) error { return t.engine().Compact(ctx) }
 
-// TrimBefore expires every record below offset, as Kafka's DeleteRecords does. Keys whose last
+// TrimBefore removes every record below offset, as Kafka's DeleteRecords does. Keys whose last
 // record goes leave the state. An offset beyond the end is ErrInvalid.
 func (t *Table) TrimBefore(ctx context.Context, offset int64) error {
 	return t.engine().TrimBefore(ctx, offset)

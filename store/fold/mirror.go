@@ -71,7 +71,7 @@ func (v *mirrored[T]) live(source *store.Table) bool {
 }
 
 // Get returns key's value, or store.ErrNotFound. Until the first load it is store.ErrInvalid: call Wait.
-func (m *Mirror[T]) Get(key string) (value T, _ error) {
+func (m *Mirror[T]) Get(key string) (value T, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	switch v := m.shown[key]; {

@@ -41,12 +41,15 @@ func TestEveryWriteKeepsItsHeadersAndDeadline(t *testing.T) {
 				must(items.PutFor(ctx, "put for", item{Count: 1}, time.Minute))
 				var b store.Batch
 				require.NoError(t, items.Stage(&b, "staged", item{Count: 1}))
-				require.NoError(t, items.StageUntil(&b, "staged until", item{Count: 1}, deadline))
+				added, err := items.Encode("added", item{Count: 1})
+				require.NoError(t, err)
+				added.Expires = deadline
+				b.Add(added)
 				must(raw.Write(ctx, &b))
-				_, err := items.PutFor(ctx, "never", item{}, 0)
+				_, err = items.PutFor(ctx, "never", item{}, 0)
 				require.ErrorIs(t, err, store.ErrInvalid)
 
-				for key, expires := range map[string]time.Time{"put": {}, "put for": deadline, "staged": {}, "staged until": deadline} {
+				for key, expires := range map[string]time.Time{"put": {}, "put for": deadline, "staged": {}, "added": deadline} {
 					must(items.Update(ctx, key, func(v *item, _ bool) error { v.Count++; return nil }))
 					r, err := items.Get(key)
 					require.NoError(t, err)

@@ -120,16 +120,15 @@ func (t *Table[T]) stageUpdate(key string, fn func(v *T, found bool) error) (*st
 	}
 	b := new(store.Batch)
 	b.Expect(key, old.Offset)
-	return b, t.StageUntil(b, key, old.Value, old.Expires)
+	return b, t.stageUntil(b, key, old.Value, old.Expires)
 }
 
 // Stage adds a put of v under key to b, for store.Table.Write. An error leaves b as it was.
 func (t *Table[T]) Stage(b *store.Batch, key string, v T) error {
-	return t.StageUntil(b, key, v, time.Time{})
+	return t.stageUntil(b, key, v, time.Time{})
 }
 
-// StageUntil is Stage of a value that expires at a deadline. The zero time is never.
-func (t *Table[T]) StageUntil(b *store.Batch, key string, v T, deadline time.Time) error {
+func (t *Table[T]) stageUntil(b *store.Batch, key string, v T, deadline time.Time) error {
 	r, err := t.Encode(key, v)
 	if err != nil {
 		return err
@@ -214,7 +213,8 @@ func (t *Table[T]) Decode(r store.Record) (Record[T], error) {
 	return decoded, nil
 }
 
-// Encode returns the record that Put would write, for store.Batch.Add or as an aggregate's event.
+// Encode returns the record that Put would write. Use it as an aggregate's event, or set its Expires or
+// Time and give it to store.Batch.Add.
 func (t *Table[T]) Encode(key string, v T) (r store.Record, err error) {
 	r.Key = key
 	switch c := t.codec.(type) {

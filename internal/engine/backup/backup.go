@@ -32,7 +32,7 @@ type Progress func(done, total int64)
 // Run copies every table of m as of one instant into the empty or missing dir. After an error it
 // removes what it wrote, and whatever it cannot remove refuses to open.
 func Run(ctx context.Context, m *manager.Manager, dir string, progress Progress) (Result, error) {
-	dest, err := newDestination(m.Options().Env, dir)
+	dest, err := newDestination(m.Options().Env, dir, "back up")
 	if err != nil {
 		return Result{}, err
 	}

@@ -38,11 +38,12 @@ func CheckDestination(dir string) error {
 type destination struct {
 	env  vfs.Env
 	dir  string
+	verb string         // Errors use it for what the caller is doing: "back up" or "restore".
 	logs []manifest.Key // These are the directories that it may have made.
 }
 
 // newDestination checks that dir is empty or missing, and changes nothing.
-func newDestination(env vfs.Env, dir string) (*destination, error) {
+func newDestination(env vfs.Env, dir, verb string) (*destination, error) {
 	if err := CheckDestination(dir); err != nil {
 		return nil, err
 	}
@@ -50,7 +51,7 @@ func newDestination(env vfs.Env, dir string) (*destination, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &destination{env: env, dir: dir}
+	d := &destination{env: env, dir: dir, verb: verb}
 	return d, d.checkEmpty()
 }
 
@@ -72,7 +73,7 @@ func (d *destination) checkEmpty() error {
 }
 
 func (d *destination) errTaken() error {
-	return fmt.Errorf("%w: %s is not empty; give an empty or missing directory", errs.ErrInvalid, d.dir)
+	return fmt.Errorf("%w: %s is not empty; %s into an empty or missing directory", errs.ErrInvalid, d.dir, d.verb)
 }
 
 // fill calls write, which makes the logs and returns their manifest, and commits that. After an

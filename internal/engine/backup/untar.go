@@ -42,7 +42,7 @@ var (
 // with gzip or zstd. It checks every batch before the store can be opened. After an error it removes
 // what it wrote, and whatever it cannot remove refuses to open. newReader is tarread.New.
 func ReadTar(ctx context.Context, env vfs.Env, r io.Reader, dir string, newReader func(io.Reader) tarfile.Reader) (Result, error) {
-	dest, err := newDestination(env, dir)
+	dest, err := newDestination(env, dir, "restore")
 	if err != nil {
 		return Result{}, err
 	}

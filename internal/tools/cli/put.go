@@ -38,7 +38,7 @@ input. A missing table is created.`,
 	}
 	expect.addTo(cmd)
 	cmd.Flags().StringArrayVar(&headers, "header", nil, "add the header `KEY=VALUE`; may be repeated")
-	cmd.Flags().Var(&ttl, "ttl", "delete the key after `TIME`, such as 30s or 7d")
+	cmd.Flags().Var(&ttl, "ttl", "delete the key after `INTERVAL`, such as 30s or 7d")
 	a.addPartitionFlag(cmd)
 	return cmd
 }
