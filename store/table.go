@@ -16,7 +16,7 @@ func (t *Table) engine() *table.Table { return (*table.Table)(t) }
 
 func (t *Table) states() *state.Machine { return t.engine().States() }
 
-// Compact does now what the background would do in time: roll, retention, cleaning, a snapshot.
+// Compact does now what the background would do in time: roll, retention, cleaning, saving the index.
 // It heeds MinCompactionLag and TombstoneRetention, and not MinDirtyRatio. When it returns, the
 // space is free, but for what open iterators and views still hold.
 func (t *Table) Compact(ctx context.Context) error { return t.engine().Compact(ctx) }

@@ -65,7 +65,7 @@ var allSeries = []series{
 		func(r *reading) int64 { return r.counters.CleanerBytesRead }),
 	counter("cleaner_written_bytes_total", "Bytes written by the cleaner.",
 		func(r *reading) int64 { return r.counters.CleanerBytesWritten }),
-	counter("key_snapshots_total", "Snapshots of the key index that were saved.",
+	counter("key_snapshots_total", "Runs of the key index that were written, by saves and merges.",
 		func(r *reading) int64 { return r.counters.Snapshots }),
 
 	counter("retention_deleted_segments_total", "Segments deleted by retention or trimming.",

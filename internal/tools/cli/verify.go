@@ -18,8 +18,8 @@ import (
 func (a *app) verifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify [TABLE]",
-		Short: "Check every batch, index and snapshot for damage",
-		Long: `Read every record, index and snapshot, and list each fault with the offsets that
+		Short: "Check every batch and index for damage",
+		Long: `Read every record and every index, and list each fault with the offsets that
 it affects. Without TABLE, do so for every table. It changes nothing, and works
 beside a running application. The exit status is 1 if it finds damage.`,
 		Example: `  foldlog verify

@@ -65,7 +65,7 @@ const (
 	Records  Kind = "records"  // the bytes are set aside, and their offsets stay unused
 	Header   Kind = "header"   // outside a batch's checksum, and put right
 	Foreign  Kind = "foreign"  // intact batches that are not quite those that were written; they are kept
-	Cache    Kind = "cache"    // an index, a snapshot or the recovery point, which is made again
+	Cache    Kind = "cache"    // an index, a file of the key index or the recovery point, which is made again
 	Metadata Kind = "metadata" // made again from the segments, with safe settings
 	Manifest Kind = "manifest" // made to list the tables that are found
 )
