@@ -110,6 +110,6 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=foldlog-$(VERSION)-$$os-$$arch; \
 		GOOS=$$os GOARCH=$$arch $(BUILD) -o dist/$$name/ ./cmd/foldlog; \
-		cp -R LICENSE README.md docs dist/$$name; \
+		cp -R LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done
