@@ -12,7 +12,7 @@ APIDIFF = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w'
 
-.PHONY: build demo test test-windows test-arm64 test-kafka test-clients test-s3 test-released sim planted-bugs fuzz vet lint bench bench-scale bench-shapes bench-sustained bench-kafka apidiff dist
+.PHONY: build demo test test-windows test-arm64 test-kafka test-clients test-s3 test-released sim planted-bugs fuzz vet vet-platforms lint bench bench-scale bench-shapes bench-sustained bench-kafka apidiff dist
 
 build:
 	$(BUILD) -o bin/ ./cmd/foldlog
@@ -74,9 +74,11 @@ fuzz:
 vet:
 	go build ./...
 	go vet -tags kafka,s3 ./...
-	set -e; for platform in $(PLATFORMS); do GOOS=$${platform%/*} GOARCH=$${platform#*/} go vet ./...; done
 	cd bench && go build -o /dev/null . && go vet ./...
 	cd internal/test/clients && go vet ./...
+
+vet-platforms:
+	set -e; for platform in $(PLATFORMS); do GOOS=$${platform%/*} GOARCH=$${platform#*/} go vet ./...; done
 
 lint: bin/golangci-lint
 	bin/golangci-lint run ./...

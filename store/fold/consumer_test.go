@@ -130,7 +130,7 @@ func TestConsumerMayIgnoreRemovedDeletesButNotRetention(t *testing.T) {
 		c := &fold.Consumer{Name: "mail", Source: openTable(t, db, "source", history), Cursors: openTable(t, db, "cursors", nil), Handle: in.handle}
 		runOnce := func() []string {
 			stop := start(t, c)
-			defer stop()
+			defer func() { require.ErrorIs(t, stop(), context.Canceled) }()
 			return in.after(0, "")
 		}
 		putKeys(t, c.Source, "ann")

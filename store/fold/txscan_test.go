@@ -89,7 +89,10 @@ func TestTxScanConflictsOnlyWithWritesInWhatItCovered(t *testing.T) {
 				calls := 0
 				p.Prefix = fmt.Sprint(putKeys(t, p.Source, fmt.Sprint(p.Source.Stats().EndOffset)))
 				p.Apply = func(tx *fold.Tx, _ store.Event) error {
-					for range tx.ScanWith(store.ScanOptions{Prefix: "k/", Reverse: c.reverse}) {
+					for _, err := range tx.ScanWith(store.ScanOptions{Prefix: "k/", Reverse: c.reverse}) {
+						if err != nil {
+							return err
+						}
 						if c.onlyOne {
 							break
 						}
@@ -116,7 +119,10 @@ func TestProjectionsThatNumberByScanningNeverShareANumber(t *testing.T) {
 		p := &fold.Projection{Name: fmt.Sprint(n), Source: openTable(t, db, fmt.Sprint("source", n), &lazy), Target: target}
 		p.Apply = func(tx *fold.Tx, _ store.Event) error {
 			count := 0
-			for range tx.ScanWith(store.ScanOptions{KeysOnly: true}) {
+			for _, err := range tx.ScanWith(store.ScanOptions{KeysOnly: true}) {
+				if err != nil {
+					return err
+				}
 				count++
 			}
 			tx.Put(fmt.Sprint(count), nil)

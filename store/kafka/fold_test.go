@@ -50,7 +50,10 @@ func mirrorFollowsAReset(t *testing.T, s subject) {
 	table := openTable(t, s.Store, s.name, &store.Config{KeepHistory: true})
 	rank := &fold.Projection{Name: "rank", Source: table, Target: table, Prefix: "event/", Apply: func(tx *fold.Tx, ev store.Event) error {
 		earlier := 0
-		for range tx.ScanWith(store.ScanOptions{Prefix: "rank/", KeysOnly: true}) {
+		for _, err := range tx.ScanWith(store.ScanOptions{Prefix: "rank/", KeysOnly: true}) {
+			if err != nil {
+				return err
+			}
 			earlier++
 		}
 		tx.Put("rank/"+string(ev.Value), fmt.Append(nil, earlier))
