@@ -315,9 +315,10 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	require.NoError(t, err)
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
+			t.Parallel()
 			faulty := filepath.Join(t.TempDir(), "faulty.exe")
 			overlay := writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
-			out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", faulty, ".").CombinedOutput()
+			out, err := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-overlay", overlay, "-o", faulty, ".").CombinedOutput()
 			require.NoError(t, err, "%s", out)
 			for _, hunter := range hunters {
 				report, failed := hunt(faulty, hunter, "1", "5m")

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -252,4 +253,21 @@ func TestReopeningAMillionRecordsAfterAKillDoesNotReadTheWholeLog(t *testing.T) 
 		_, err = reopened.table.Get(key(records / 4))
 		require.ErrorIs(t, err, store.ErrCorrupt, "reading the ruined half should be noticed")
 	}
+}
+
+// The oldest run is too large to take part, so the newer ones are merged while it still has the deleted value.
+func TestExpiredTombstoneMisleadsNoMerge(t *testing.T) {
+	steps := slices.Concat(
+		filled(small), slices.Repeat(onOne(put("d", 10)), 40),
+		onOne(snapshot, remove("c", false), snapshot, put("d", 10), roll, clean), []step{passTime(time.Second)},
+		onOne(put("d", 10), roll, clean, tombstoneOfCIsGone), slices.Repeat(onOne(put("d", 10), snapshot), 5),
+	)
+	mustSimulate(t, plan{seed: testutil.Seed(t), script: steps})
+}
+
+func tombstoneOfCIsGone(_ *run, table *store.Table, _ *tableModel) error {
+	for r, err := range table.History("c", 0) {
+		return cmp.Or(err, fmt.Errorf("the script has left key c a record at offset %d", r.Offset))
+	}
+	return nil
 }
