@@ -100,184 +100,184 @@ func verdict(report string) string {
 	return line
 }
 
-// plantedBugs each replace one piece of the engine's source.
-var plantedBugs = []struct{ name, file, right, wrong string }{
+// plantedBugs each replace one piece of the engine's source. A bug's own hunter goes first, which saves time.
+var plantedBugs = []struct{ name, hunter, file, right, wrong string }{
 	{
-		"the recovery point moves before the sync", "internal/storage/partition/syncer.go",
+		"the recovery point moves before the sync", inLeases, "internal/storage/partition/syncer.go",
 		"	if err := t.file.Sync(); err != nil {",
 		"	_ = s.recovery.update(func(p *logmeta.RecoveryPoint) { p.Advance(&t.Summary, t.logEnd) })\n	if err := t.file.Sync(); err != nil {",
 	},
 	{
-		"writes go on after a failed sync", "internal/storage/partition/syncer.go",
+		"writes go on after a failed sync", failingCalls, "internal/storage/partition/syncer.go",
 		"	if err := t.file.Sync(); err != nil {\n		return s.stop(err)",
 		"	if err := t.file.Sync(); err != nil {\n		return err",
 	},
 	{
-		"a failed writeback is ignored", "internal/storage/partition/syncer.go",
+		"a failed writeback is ignored", failingCalls, "internal/storage/partition/syncer.go",
 		"return s.stop(file.StartWriteback(size))", "_ = file.StartWriteback(size)\n	return nil",
 	},
 	{
-		"recovery trusts the page cache", "internal/storage/partition/recover.go",
+		"recovery trusts the page cache", failingCalls, "internal/storage/partition/recover.go",
 		"copyRange(in.file, synced, in.file, synced, tail.Size-synced)", "error(nil)",
 	},
 	{
-		"a tombstone goes before its time", "internal/storage/cleaner/rewrite.go",
+		"a tombstone goes before its time", expiredTombstone, "internal/storage/cleaner/rewrite.go",
 		"r.now + r.settings.TombstoneRetention.Milliseconds()", "r.now",
 	},
 	{
-		"a tombstone goes before the values that it covers", "internal/storage/cleaner/plan.go",
+		"a tombstone goes before the values that it covers", expiredTombstone, "internal/storage/cleaner/plan.go",
 		"case tombstone && expired && r.meta.Cleaning.CanDropTombstone(it.Offset, b.NextOffset(), it.Erases()):", "case tombstone:",
 	},
 	{
-		"stale runs are trusted", "internal/storage/keyindex/files.go",
+		"stale runs are trusted", inRuns, "internal/storage/keyindex/files.go",
 		"if log.Meta.Cleaning.MayMissDelete(end) {", "if false {",
 	},
 	{
-		"a saved run has only the last version of each key", "internal/storage/keyindex/save.go",
+		"a saved run has only the last version of each key", inRuns, "internal/storage/keyindex/save.go",
 		"range slices.Backward(entries) {", "range slices.Backward(entries[:min(len(entries), 1)]) {",
 	},
 	{
-		"a run is saved of records that are not synced", "internal/engine/state/indexer.go",
+		"a run is saved of records that are not synced", inRuns, "internal/engine/state/indexer.go",
 		"if err := x.MakeDurable(); err != nil {", "if err := error(nil); err != nil {",
 	},
 	{
-		"a merge drops a tombstone that hides an older run's value", "internal/storage/keyindex/merge.go",
+		"a merge drops a tombstone that hides an older run's value", expiredTombstone, "internal/storage/keyindex/merge.go",
 		"needed := m.keptAny || !m.oldest", "needed := m.keptAny",
 	},
 	{
-		"a merge takes a key's versions newest first", "internal/storage/keyindex/merge.go",
+		"a merge takes a key's versions newest first", inRuns, "internal/storage/keyindex/merge.go",
 		"open[i].rank < open[i+1].rank", "open[i].rank > open[i+1].rank",
 	},
 	{
-		"a key that has left the log stays in the runs", "internal/storage/keyindex/plan.go",
+		"a key that has left the log stays in the runs", inRuns, "internal/storage/keyindex/plan.go",
 		"case meta.Settings.MaxCompactionLag > 0:", "case false:",
 	},
 	{
-		"a subscriber is not told of an expired tombstone", "internal/engine/changes/gaps.go",
+		"a subscriber is not told of an expired tombstone", expiredTombstone, "internal/engine/changes/gaps.go",
 		"marks.MayMissDelete(max(p.at, p.floor))", "false",
 	},
 	{
-		"a position is accepted from another history", "internal/engine/changes/gaps.go",
+		"a position is accepted from another history", inNarrowRuns, "internal/engine/changes/gaps.go",
 		"p.kind != bareOffset && !s.Log().Holds(p.epoch, p.Reach())", "false",
 	},
 	{
-		"a trim passes cursors", "internal/engine/table/retention.go",
+		"a trim passes cursors", inRuns, "internal/engine/table/retention.go",
 		"saveCursors(start);", "error(nil);",
 	},
 	{
-		"retention goes by a segment's first time", "internal/storage/partition/retention.go",
+		"retention goes by a segment's first time", inRuns, "internal/storage/partition/retention.go",
 		"settings.Older(seg.MaxTime,", "settings.Older(seg.FirstTime,",
 	},
 	{
-		"an idle log is not rolled for its deadline", "internal/engine/table/compaction.go",
+		"an idle log is not rolled for its deadline", inRuns, "internal/engine/table/compaction.go",
 		"cleaner.MustRoll(&active, &s.Set.Settings, now)", "false",
 	},
 	{
-		"a follower does not notice a swap while it opens segments", "internal/storage/partition/follower.go",
+		"a follower does not notice a swap while it opens segments", inRuns, "internal/storage/partition/follower.go",
 		"case now.CopyID == in.meta.CopyID && now.Version == in.meta.Version:", "case true:",
 	},
 	{
-		"a projection runs ahead of its source's sync", "store/fold/runner.go",
+		"a projection runs ahead of its source's sync", projectionCrashes, "store/fold/runner.go",
 		"r.p.Source.Sync()", "error(nil)",
 	},
 	{
-		"a projection commits inside a batch of its source", "store/fold/runner.go",
+		"a projection commits inside a batch of its source", inNarrowRuns, "store/fold/runner.go",
 		"	if !ev.More {", "	if !ev.More || r.shouldCommit() {",
 	},
 	{
-		"a consumer hands over events that are not synced", "store/fold/consumer.go",
+		"a consumer hands over events that are not synced", consumerCrashes, "store/fold/consumer.go",
 		"	}\n	if err := d.Source.Sync(); err != nil {", "	}\n	if err := error(nil); err != nil {",
 	},
 	{
-		"a command takes an absent key for an unwritten one", "store/fold/engine.go",
+		"a command takes an absent key for an unwritten one", inNarrowRuns, "store/fold/engine.go",
 		"b.Expect(key, commit.UnwrittenSince(end))", "b.Expect(key, max(store.Absent, commit.UnwrittenSince(end)))",
 	},
 	{
-		"an aggregate's events are trimmed before its snapshots are synced", "store/fold/trim.go",
+		"an aggregate's events are trimmed before its snapshots are synced", aggregateCrashes, "store/fold/trim.go",
 		"a.Snapshots.Sync()", "error(nil)",
 	},
 	{
-		"a position forgets the later records for which its reader skipped some", "internal/engine/changes/position.go",
+		"a position forgets the later records for which its reader skipped some", inNarrowRuns, "internal/engine/changes/position.go",
 		"max(p.Offset(), p.floor, p.replacedEnd)", "max(p.Offset(), p.floor)",
 	},
 	{
-		"a position forgets a trim that a backup lacks", "internal/engine/changes/gaps.go",
+		"a position forgets a trim that a backup lacks", inNarrowRuns, "internal/engine/changes/gaps.go",
 		"case p.start > s.Start():", "case false:",
 	},
 	{
-		"a backup refuses the positions from before it", "internal/engine/backup/copy.go",
+		"a backup refuses the positions from before it", inNarrowRuns, "internal/engine/backup/copy.go",
 		"meta.Lineage = meta.Lineage[:1+len(later)]", "meta.Lineage = meta.Lineage[:min(1, 1+len(later))]",
 	},
 	{
-		"a follower keeps its index when an older copy is put back", "internal/engine/state/catchup.go",
+		"a follower keeps its index when an older copy is put back", undoneTrim, "internal/engine/state/catchup.go",
 		"if log.Meta.Predates(meta) {", "if false {",
 	},
 	{
-		"a new reader gets a gap for an erasure from before it", "internal/engine/changes/position.go",
+		"a new reader gets a gap for an erasure from before it", inNarrowRuns, "internal/engine/changes/position.go",
 		", erasedEnd: s.ErasureEnd}", "}",
 	},
 	{
-		"a trim overtakes earlier writes", "internal/storage/logmeta/trims.go",
+		"a trim overtakes earlier writes", inNarrowRuns, "internal/storage/logmeta/trims.go",
 		"min(m.Trims[i].End, logEnd)", "min(m.Trims[i].Start, logEnd)",
 	},
 	{
-		"a record that was held back is given after its erasure", "internal/engine/changes/deliver.go",
+		"a record that was held back is given after its erasure", inNarrowRuns, "internal/engine/changes/deliver.go",
 		"if wanted, err := s.notErased(&r.Record); err != nil {", "if wanted, err := true, error(nil); err != nil {",
 	},
 	{
-		"a copy takes the original's disk", "internal/storage/storedir/disk.go",
+		"a copy takes the original's disk", inNarrowRuns, "internal/storage/storedir/disk.go",
 		`mark.Store == "" ||`, `mark.Store != "" ||`,
 	},
 	{
-		"a copy that is whole keeps the original's paths", "internal/storage/storedir/locate.go",
+		"a copy that is whole keeps the original's paths", inNarrowRuns, "internal/storage/storedir/locate.go",
 		"if len(moves) == 0 {", "if len(moves) >= 0 {",
 	},
 	{
-		"a writer goes on without its segment", "internal/storage/partition/watcher.go",
+		"a writer goes on without its segment", inNarrowRuns, "internal/storage/partition/watcher.go",
 		"w.active.Check(s.fs, w.segment.Size()), ", "",
 	},
 	{
-		"a writer goes on under older metadata", "internal/storage/partition/watcher.go",
+		"a writer goes on under older metadata", inNarrowRuns, "internal/storage/partition/watcher.go",
 		" && found.Version == own.Version && slices.Equal(found.Lineage, own.Lineage)", " || slices.Equal(found.Lineage, own.Lineage)",
 	},
 	{
-		"a lack of descriptors stops a table", "internal/storage/partition/shared.go",
+		"a lack of descriptors stops a table", lackingDescriptors, "internal/storage/partition/shared.go",
 		"		return err\n	}\n	defer dir.Close()", "		return s.stop(err)\n	}\n	defer dir.Close()",
 	},
 	{
-		"a cleaning gives up when retention takes a segment", "internal/storage/cleaner/cleaner.go",
+		"a cleaning gives up when retention takes a segment", inRuns, "internal/storage/cleaner/cleaner.go",
 		"return errExpired", "return partition.ErrOvertaken",
 	},
 	{
-		"a deadline waits for a clock that was set ahead", "internal/format/settings/settings.go",
+		"a deadline waits for a clock that was set ahead", inNarrowRuns, "internal/format/settings/settings.go",
 		" || Older(now, then, limit)", "",
 	},
 	{
-		"a value outlives its deadline by a moment", "internal/engine/state/deadlines.go",
+		"a value outlives its deadline by a moment", inLeases, "internal/engine/state/deadlines.go",
 		"return deadline <= now", "return deadline < now",
 	},
 	{
-		"a value is hidden before its deadline", "internal/engine/state/deadlines.go",
+		"a value is hidden before its deadline", inLeases, "internal/engine/state/deadlines.go",
 		"return deadline <= now", "return deadline <= now+1000",
 	},
 	{
-		"a clock that is set back revives a value", "internal/engine/state/deadlines.go",
+		"a clock that is set back revives a value", inLeases, "internal/engine/state/deadlines.go",
 		"if c.sightings.Load().passed(deadline, offset) {", "if false {",
 	},
 	{
-		"a renewed value gets the old one's tombstone", "internal/engine/table/expiry.go",
+		"a renewed value gets the old one's tombstone", inLeases, "internal/engine/table/expiry.go",
 		"live, err = s.IsLatest(key, page[n].Offset, s.End)", "live = true",
 	},
 	{
-		"a deadline that the reaper has passed is never met", "internal/engine/table/expiry.go",
+		"a deadline that the reaper has passed is never met", inLeases, "internal/engine/table/expiry.go",
 		"r.detours = append(r.detours, detour{ExpiryRange: late})", "_ = late",
 	},
 	{
-		"a batch loses its deadlines", "store/batch.go",
+		"a batch loses its deadlines", inLeases, "store/batch.go",
 		"} else if !r.Expires.IsZero() {", "} else if false {",
 	},
 	{
-		"a deadline that was met is reported as missed", "internal/engine/table/heldback.go",
+		"a deadline that was met is reported as missed", inRuns, "internal/engine/table/heldback.go",
 		"seg.Size > 0 && s.Set.Meta.Cleaning.IsDirty(seg.End) &&", "seg.Size > 0 &&",
 	},
 }
@@ -290,19 +290,23 @@ func TestEveryBugCanStillBePlanted(t *testing.T) {
 	}
 }
 
-// hunters are the tests that look for the planted bugs, the quickest first.
-var hunters = []string{
-	"^TestExpiredTombstoneMisleads",
-	"^TestNarrowRuns$/^runs_and_merges",
-	"^TestNarrowRuns$/^leases",
-	"^TestCrashAtEveryFileOperation/^projection/windows=true",
-	"^TestCrashAtEveryFileOperation/^consumer/windows=true",
-	"^TestEveryCallFailsInTurn/^long_batch",
-	"^TestEveryCallLacksADescriptorInTurn/^roll",
-	"^TestCrashAtEveryFileOperation/^aggregate/windows=true",
-	"^TestNarrowRuns$",
-	"^TestRandomRuns$",
-}
+// These are the tests that look for the planted bugs.
+const (
+	inNarrowRuns       = "^TestNarrowRuns$"
+	inLeases           = "^TestNarrowRuns$/^leases"
+	inRuns             = "^TestNarrowRuns$/^runs_and_merges"
+	expiredTombstone   = "^TestExpiredTombstoneMisleads"
+	projectionCrashes  = "^TestCrashAtEveryFileOperation/^projection/windows=true"
+	consumerCrashes    = "^TestCrashAtEveryFileOperation/^consumer/windows=true"
+	aggregateCrashes   = "^TestCrashAtEveryFileOperation/^aggregate/windows=true"
+	failingCalls       = "^TestEveryCallFailsInTurn/^long_batch"
+	lackingDescriptors = "^TestEveryCallLacksADescriptorInTurn/^roll"
+	undoneTrim         = "^TestAFollowerNoticesThatATrimWasUndone"
+	inRandomRuns       = "^TestRandomRuns$"
+)
+
+// hunters are tried in turn, should a change to the simulator hide a bug from its own.
+var hunters = []string{expiredTombstone, projectionCrashes, failingCalls, inNarrowRuns, inRandomRuns}
 
 var seedOfRun = regexp.MustCompile(`replay this run with FOLDLOG_SEED=(\d+)`)
 
@@ -320,7 +324,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			overlay := writeOverlay(t, filepath.Join(testutil.Root(), bug.file), bug.right, bug.wrong)
 			out, err := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-overlay", overlay, "-o", faulty, ".").CombinedOutput()
 			require.NoError(t, err, "%s", out)
-			for _, hunter := range hunters {
+			for _, hunter := range append([]string{bug.hunter}, hunters...) {
 				report, failed := hunt(faulty, hunter, "1", "5m")
 				if !failed {
 					continue
@@ -341,7 +345,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 }
 
 func hunt(binary, tests, seed, duration string) (report string, failed bool) {
-	cmd := exec.Command(binary, "-test.run", tests)
+	cmd := exec.Command(binary, "-test.failfast", "-test.run", tests)
 	cmd.Env = append(os.Environ(), "FOLDLOG_SEED="+seed, "FOLDLOG_SIM_TIME="+duration)
 	out, err := cmd.CombinedOutput()
 	return string(out), err != nil

@@ -271,3 +271,15 @@ func tombstoneOfCIsGone(_ *run, table *store.Table, _ *tableModel) error {
 	}
 	return nil
 }
+
+// The follower loads a trimmed table, and the copy that is put back has the same end and more keys.
+func TestAFollowerNoticesThatATrimWasUndone(t *testing.T) {
+	steps := []step{
+		create(one, small), on(one, put("c", 10)), on(one, put("d", 10)), copyFiles, on(one, trimBefore(1)),
+		readAsFollower, readAsFollower, restore, readAsFollower, readAsFollower,
+	}
+	seed := testutil.Seed(t)
+	for i := range uint64(20) {
+		mustSimulate(t, plan{seed: seed + i, script: steps})
+	}
+}
