@@ -117,11 +117,11 @@ var plantedBugs = []struct{ name, hunter, file, right, wrong string }{
 		"return s.stop(file.StartWriteback(size))", "_ = file.StartWriteback(size)\n	return nil",
 	},
 	{
-		"recovery trusts the page cache", failingCalls, "internal/storage/partition/recover.go",
+		"recovery trusts the page cache", inRandomRuns, "internal/storage/partition/recover.go",
 		"copyRange(in.file, synced, in.file, synced, tail.Size-synced)", "error(nil)",
 	},
 	{
-		"a tombstone goes before its time", expiredTombstone, "internal/storage/cleaner/rewrite.go",
+		"a tombstone goes before its time", inNarrowRuns, "internal/storage/cleaner/rewrite.go",
 		"r.now + r.settings.TombstoneRetention.Milliseconds()", "r.now",
 	},
 	{
@@ -133,7 +133,7 @@ var plantedBugs = []struct{ name, hunter, file, right, wrong string }{
 		"if log.Meta.Cleaning.MayMissDelete(end) {", "if false {",
 	},
 	{
-		"a saved run has only the last version of each key", inRuns, "internal/storage/keyindex/save.go",
+		"a saved run has only the last version of each key", inNarrowRuns, "internal/storage/keyindex/save.go",
 		"range slices.Backward(entries) {", "range slices.Backward(entries[:min(len(entries), 1)]) {",
 	},
 	{
@@ -165,7 +165,7 @@ var plantedBugs = []struct{ name, hunter, file, right, wrong string }{
 		"saveCursors(start);", "error(nil);",
 	},
 	{
-		"retention goes by a segment's first time", inRuns, "internal/storage/partition/retention.go",
+		"retention goes by a segment's first time", inRandomRuns, "internal/storage/partition/retention.go",
 		"settings.Older(seg.MaxTime,", "settings.Older(seg.FirstTime,",
 	},
 	{
@@ -173,7 +173,7 @@ var plantedBugs = []struct{ name, hunter, file, right, wrong string }{
 		"cleaner.MustRoll(&active, &s.Set.Settings, now)", "false",
 	},
 	{
-		"a follower does not notice a swap while it opens segments", inRuns, "internal/storage/partition/follower.go",
+		"a follower does not notice a swap while it opens segments", inRandomRuns, "internal/storage/partition/follower.go",
 		"case now.CopyID == in.meta.CopyID && now.Version == in.meta.Version:", "case true:",
 	},
 	{

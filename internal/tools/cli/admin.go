@@ -55,6 +55,9 @@ func (a *app) dialAdmin(ctx context.Context) *admin.Client {
 
 // backupThroughAdmin unpacks the application's stream, so that every file is this process's.
 func backupThroughAdmin(ctx context.Context, client *admin.Client, dir string, progress backup.Progress) (backup.Result, error) {
+	if err := backup.CheckVacant(vfs.System(), dir); err != nil {
+		return backup.Result{}, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	r, w := io.Pipe()
 	var downloading sync.WaitGroup
