@@ -34,7 +34,7 @@ test-arm64:
 # Needs Java 17, Maven and kcat.
 test-kafka:
 	go test -tags kafka -p 1 -timeout 15m -run '^TestKafka' $(TESTFLAGS) \
-		$$(grep -rl --include='*_test.go' --exclude-dir=bench '^func TestKafka' . | xargs -n1 dirname | sort -u)
+		$$(grep -rl --include='*_test.go' --exclude-dir=bench --exclude-dir=clients '^func TestKafka' . | xargs -n1 dirname | sort -u)
 
 # Needs Java 17, Maven, kcat, Python with pip, and Node.js with npm.
 test-clients: build bin/clients/fetched
