@@ -21,8 +21,10 @@ func (t *Table) Get(key string) (r Record, err error) {
 	return t.miss(key, err)
 }
 
-// AppendValue appends the key's value to dst, and allocates nothing if that has room. A miss is ErrNotFound. With
-// any error it returns dst as it was.
+// AppendValue appends the key's value to dst. A miss is ErrNotFound. With any error it returns dst as it was.
+//
+// It allocates nothing if dst has room and the record's segment is mapped. The newest segment is not in a
+// read-only store, nor on Windows.
 func (t *Table) AppendValue(dst []byte, key string) ([]byte, error) {
 	longer := dst
 	found, err := t.states().Get(key, func(raw batch.Record) { longer = append(dst, raw.Value...) })

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -151,6 +152,9 @@ func TestAppendValueAllocatesNothing(t *testing.T) {
 		b.Add(store.Record{Key: "lease", Value: []byte("value"), Expires: time.Now().Add(time.Hour)})
 		_, err := table.Write(background, &b)
 		require.NoError(t, err)
+		if runtime.GOOS == "windows" { // It maps only closed segments.
+			require.NoError(t, (*tables.Table)(table).Roll())
+		}
 		for range 2 {
 			view, err := table.View(store.Newest())
 			require.NoError(t, err)
