@@ -114,6 +114,7 @@ func (r *run) suffer(op simfs.Op) {
 		}
 	}
 	r.troubled = true
+	r.attempt.besideModel = r.attempt.besideModel || strings.HasSuffix(filepath.Dir(op.Path), "-0")
 	r.model.noReserve = r.model.noReserve || filepath.Base(op.Path) == "foldlog.reserve"
 }
 

@@ -64,7 +64,7 @@ func (r *run) ensureOpen() error {
 			return err
 		}
 	}
-	r.troubled = false
+	r.troubled, r.openedHurt = false, r.attempt.besideModel
 	for _, t := range r.model.tables {
 		if err := r.recovered(t); err != nil {
 			return fmt.Errorf("after opening: %w", err)

@@ -75,6 +75,7 @@ type run struct {
 	views         []heldView
 	lapsed        map[int64]bool // the offsets of the leases that a read has hidden
 	troubled      bool           // a call on the store's own files failed, so it may refuse to create and drop
+	openedHurt    bool           // a table with no tableModel met a failure while the store opened, so it may be read-only
 
 	attempt attempt
 	broken  error // a violation found in the middle of a call
@@ -82,13 +83,14 @@ type run struct {
 
 // An attempt is what is known about the step under way.
 type attempt struct {
-	armed     bool        // hazards strike
-	subject   *tableModel // nil for a step on the whole store
-	needsRoom bool        // a full disk is a reason to fail
-	faulted   bool
-	short     bool // descriptors are
-	writing   bool // it has drafted a batch for the log's present end, so no other change may come first
-	lacking   bool // it has been denied a descriptor
+	armed       bool        // hazards strike
+	subject     *tableModel // nil for a step on the whole store
+	needsRoom   bool        // a full disk is a reason to fail
+	faulted     bool
+	besideModel bool // a call failed on the files of a table that has no tableModel, such as the leases
+	short       bool // descriptors are
+	writing     bool // it has drafted a batch for the log's present end, so no other change may come first
+	lacking     bool // it has been denied a descriptor
 	// meddler, if set, is all that happens beside its background work, and often.
 	meddler tableStep
 }
@@ -203,6 +205,8 @@ func (r *run) excuses(err error) bool {
 	case errors.Is(err, store.ErrCorrupt): // Nothing here damages synced data.
 		return false
 	case a.faulted, a.subject != nil && a.subject.troubled, r.troubled && r.store != nil:
+		return true
+	case r.openedHurt && r.store != nil && a.subject == nil && (errors.Is(err, store.ErrReadOnly) || errors.Is(err, store.ErrOutcomeUnknown)):
 		return true
 	}
 	return r.full && (a.needsRoom || r.model.noReserve) && errors.Is(err, store.ErrNoSpace) && !errors.Is(err, store.ErrOutcomeUnknown)
