@@ -58,8 +58,8 @@ func checkStoreIn(t *testing.T, dir, notes string) {
 	var want map[string]releasedTable
 	require.NoError(t, json.Unmarshal(text, &want))
 
-	for _, readOnly := range []bool{true, false} {
-		db, err := store.Open(dir, &store.Options{ReadOnly: readOnly})
+	eachTable := func(opts store.Options, use func(*store.Table, releasedTable)) {
+		db, err := store.Open(dir, &opts)
 		require.NoError(t, err)
 		tables, err := db.Tables()
 		require.NoError(t, err)
@@ -67,17 +67,21 @@ func checkStoreIn(t *testing.T, dir, notes string) {
 		for _, info := range tables {
 			table, err := db.Table(info.Name, nil)
 			require.NoError(t, err)
-			want[info.Name].check(t, table)
-			if !readOnly {
-				end := table.Stats().EndOffset
-				offset, err := table.Put(background, "new", nil)
-				require.NoError(t, err)
-				require.Equal(t, end, offset)
-				require.NoError(t, table.Compact(background))
-			}
+			use(table, want[info.Name])
 		}
 		require.NoError(t, db.Close())
 	}
+	// A cleaner that may read one byte a second removes no overwritten record before it has been checked.
+	for _, opts := range []store.Options{{ReadOnly: true}, {CleanerRate: 1}} {
+		eachTable(opts, func(table *store.Table, want releasedTable) { want.check(t, table) })
+	}
+	eachTable(store.Options{}, func(table *store.Table, want releasedTable) {
+		end := table.Stats().EndOffset
+		offset, err := table.Put(background, "new", nil)
+		require.NoError(t, err)
+		require.Equal(t, end, offset)
+		require.NoError(t, table.Compact(background))
+	})
 }
 
 func (want releasedTable) check(t *testing.T, table *store.Table) {

@@ -58,9 +58,12 @@ func requireCleanlyFull(t *testing.T, err error) {
 }
 
 // writeUntilFull returns the last step that was acknowledged, and checks that the next left nothing.
-func writeUntilFull(t *testing.T, l *ledger, table *store.Table) int {
+func writeUntilFull(t *testing.T, l *ledger, table *store.Table, disk *ballast) int {
 	t.Helper()
-	for n := l.steps; ; n++ {
+	for n, first := l.steps, l.steps; ; n++ {
+		if n-first > 500 {
+			disk.leave(0) // The cleaner frees room as fast as it is used, and might do so for ever.
+		}
 		if err := l.write(t.Context(), table, n+1); err != nil {
 			requireCleanlyFull(t, err)
 			require.NoError(t, l.checkTable(table, n))
@@ -81,7 +84,7 @@ func TestFullDiskFailsWritesCleanlyAndTheyResume(t *testing.T) {
 			table, failedCompactions := openTable(t, s, "t", churning(flushInterval)), 0
 			for room := int64(0); room < 32<<10; room += 4 << 10 {
 				disk.leave(room)
-				writeUntilFull(t, l, table)
+				writeUntilFull(t, l, table, disk)
 				if room%(8<<10) == 0 {
 					// These segments are small enough to be cleaned in the reserve, unless another program has its room.
 					require.NoError(t, os.Truncate(filepath.Join(dir, "foldlog.reserve"), 0))
@@ -96,17 +99,20 @@ func TestFullDiskFailsWritesCleanlyAndTheyResume(t *testing.T) {
 				s = openStore(t, dir, nil)
 				table = openTable(t, s, "t", nil)
 				require.NoError(t, l.checkTable(table, 0))
-				n := writeUntilFull(t, l, table)
+				n := writeUntilFull(t, l, table, disk)
 
 				disk.leave(256 << 10)
 				require.NoError(t, l.write(t.Context(), table, n+1))
 				require.NoError(t, l.checkTable(table, n+1))
 			}
 			t.Logf("%d of those compactions found no room", failedCompactions)
-			// With nothing to free and no reserve, one is sure to.
-			require.NoError(t, errors.Join(table.Compact(t.Context()), l.write(t.Context(), table, l.steps+1)))
+			// With nothing to free and no reserve, one is sure to. The store is closed meanwhile, or its upkeep
+			// could fill the reserve again before the ballast has the room.
+			require.NoError(t, errors.Join(table.Compact(t.Context()), l.write(t.Context(), table, l.steps+1), s.Close()))
 			require.NoError(t, os.Truncate(filepath.Join(dir, "foldlog.reserve"), 0))
 			disk.leave(0)
+			s = openStore(t, dir, nil)
+			table = openTable(t, s, "t", nil)
 			requireCleanlyFull(t, table.Compact(t.Context()))
 			disk.leave(256 << 10)
 			require.NoError(t, table.Compact(t.Context()))
