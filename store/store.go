@@ -39,8 +39,9 @@ type Options struct {
 	// IndexMemory bounds what the key indexes of all tables keep in memory; 48 MiB, taken as needed. The
 	// rest is in files. Writers wait if they outrun the saving.
 	IndexMemory int64
-	// OpenFiles bounds the descriptors that tables keep; 256. A table that is being written uses three.
-	// Beyond that, files are closed and opened again as needed.
+	// OpenFiles bounds the descriptors that tables keep; a quarter of the process's limit, from 16 to
+	// 16,384, taken as needed. A table that is being written uses three. Beyond the bound, files are
+	// closed and opened again as needed, and one that has unsynced writes is synced first.
 	OpenFiles int
 	// Mappings bounds the files that are mapped into memory; 8,192. The rest are read by system calls.
 	Mappings int

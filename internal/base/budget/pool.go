@@ -2,6 +2,7 @@
 package budget
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"io/fs"
@@ -17,9 +18,20 @@ var ErrUnavailable = errors.New("a file that was closed to save a descriptor can
 
 var errKept = errors.New("too many removed files are still being read")
 
-// Pool is a file system whose files give up their descriptors when too many are open, least recently used first,
-// and take new ones when they are next used. Beyond the limit on mappings, Map is errors.ErrUnsupported, upon
-// which every reader goes through the file.
+// DefaultFiles returns how many descriptors a store takes of a process that may have so many, or of one whose
+// limit is not known, which is zero. The rest are the program's.
+func DefaultFiles(processLimit int) int {
+	const usualLimit, least, most = 1024, 16, 16_384
+	return min(max(cmp.Or(processLimit, usualLimit)/4, least), most)
+}
+
+// dirtyRounds is for how many rounds an unused file keeps its descriptor if giving that up takes a sync, which
+// costs as much as opening dozens of files again. Any other keeps it for one.
+const dirtyRounds = 32
+
+// Pool is a file system whose files give up their descriptors when too many are open, and take new ones when they
+// are next used. Those that have rested longest go first, and those that need no sync well before the others.
+// Beyond the limit on mappings, Map is errors.ErrUnsupported, upon which every reader goes through the file.
 //
 // A file keeps its meaning. It is synced before its descriptor goes, since the system reports a lost write only
 // to a descriptor that was open. And it is opened before its name is removed or replaced through the pool, and
@@ -44,7 +56,8 @@ func NewPool(fsys vfs.FS, files, mappings int) *Pool {
 type Lease struct {
 	pool    *Pool
 	release func()
-	used    atomic.Bool
+	rested  atomic.Int64  // The pool has come round to it so often since its last use.
+	dirty   *atomic.Bool  // If it is not nil, it says whether release would have to sync.
 	element *list.Element // The pool's lock guards it. It is nil unless the descriptor is held.
 }
 
@@ -58,7 +71,7 @@ func NewLease(fsys vfs.FS, release func()) *Lease {
 // MakeRoom comes before a descriptor is opened for the lease.
 func (l *Lease) MakeRoom() {
 	if l.pool != nil {
-		l.pool.shrink(l.pool.maxFiles-1, 2)
+		l.pool.shrink(l.pool.maxFiles-1, dirtyRounds+1, dirtyRounds)
 	}
 }
 
@@ -75,8 +88,8 @@ func (l *Lease) Take() {
 
 // Touch notes that the descriptor is in use.
 func (l *Lease) Touch() {
-	if !l.used.Load() {
-		l.used.Store(true)
+	if l.rested.Load() != 0 {
+		l.rested.Store(0)
 	}
 }
 
@@ -94,7 +107,7 @@ func (l *Lease) End() {
 }
 
 // CloseIdle takes back the descriptors that have not been used since the last call.
-func (p *Pool) CloseIdle() { p.shrink(0, 1) }
+func (p *Pool) CloseIdle() { p.shrink(0, 1, 1) }
 
 // Descriptors is the number that are open.
 func (p *Pool) Descriptors() int {
@@ -103,14 +116,16 @@ func (p *Pool) Descriptors() int {
 	return p.open.Len()
 }
 
-// shrink goes round the leases until only so many are left. One that has been used is spared for one round.
-func (p *Pool) shrink(most, rounds int) {
+// shrink goes round the leases until only so many are left. After a use, each is spared for one round, or for
+// spareDirty rounds if it would have to sync.
+func (p *Pool) shrink(most, rounds int, spareDirty int64) {
 	for left := rounds * p.Descriptors(); left > 0; left-- {
 		l := p.nextAbove(most)
 		if l == nil {
 			return
 		}
-		if !l.used.Swap(false) {
+		rested, dirty := l.rested.Add(1), l.dirty != nil && l.dirty.Load()
+		if rested > spareDirty || rested > 1 && !dirty {
 			l.release()
 		}
 	}
@@ -145,7 +160,7 @@ func (p *Pool) Create(name string) (vfs.File, error) {
 
 func (p *Pool) adopt(f *file, open func(string) (vfs.File, error)) (vfs.File, error) {
 	name := f.path
-	f.pool, f.lease.pool, f.lease.release = p, p, f.release
+	f.pool, f.lease.pool, f.lease.release, f.lease.dirty = p, p, f.release, &f.dirty
 	f.lease.MakeRoom()
 	var err error
 	f.open, err = open(name)

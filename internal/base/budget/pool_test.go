@@ -98,6 +98,40 @@ func TestWhatASyncAcknowledgesWithoutADescriptorIsDurable(t *testing.T) {
 	require.Equal(t, "kept", string(disk.SyncedOnly(1).Files()["/a"]))
 }
 
+func TestFilesThatNeedNoSyncGiveUpTheirDescriptorsFirst(t *testing.T) {
+	process := simfs.New(1).Start()
+	pool := budget.NewPool(process, 8, 1)
+	var written, read []*tracked
+	for i := range 6 {
+		written, read = append(written, create(t, pool, fmt.Sprint("/w", i))), append(read, create(t, pool, fmt.Sprint("/r", i)))
+	}
+	syncs := 0
+	process.Intercept(func(op simfs.Op) simfs.Fault {
+		if op.Kind == simfs.OpSync {
+			syncs++
+		}
+		return simfs.Proceed
+	})
+	for step := range 600 {
+		require.NoError(t, errors.Join(written[step%6].append("x"), read[step%6].check()))
+		require.LessOrEqual(t, pool.Descriptors(), 8)
+	}
+	require.Zero(t, syncs)
+
+	// Once the written files rest, they make way all the same.
+	for step := range 600 {
+		require.NoError(t, read[step%6].check())
+	}
+	require.GreaterOrEqual(t, syncs, 4)
+}
+
+func TestTheDefaultIsAQuarterOfTheProcessLimit(t *testing.T) {
+	for limit, want := range map[int]int{0: 256, 20: 16, 256: 64, 1024: 256, 20_000: 5000, 1 << 30: 16_384} {
+		require.Equal(t, want, budget.DefaultFiles(limit), limit)
+	}
+	require.Positive(t, vfs.System().DescriptorLimit)
+}
+
 func TestASyncThatFailsForAnothersSakeIsReportedToTheFilesOwner(t *testing.T) {
 	process := simfs.New(1).Start()
 	pool := budget.NewPool(process, 1, 1)

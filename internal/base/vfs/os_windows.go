@@ -26,6 +26,9 @@ const (
 	shortWait = 50 * time.Millisecond
 )
 
+// descriptorLimit returns the limit on a process's handles, which is fixed.
+func descriptorLimit() int { return 1 << 24 }
+
 // isNoSpace knows two codes for a quota: the first is a local disk's, and the second a file server's.
 func isNoSpace(err error) bool {
 	return errors.Is(err, windows.ERROR_DISK_FULL) || errors.Is(err, windows.ERROR_HANDLE_DISK_FULL) ||

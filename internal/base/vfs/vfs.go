@@ -14,10 +14,14 @@ type Env struct {
 	FS    FS
 	Clock Clock
 	Rand  func() uint64 // safe for concurrent use
+	// DescriptorLimit is how many files the process may have open, or zero if that is not known.
+	DescriptorLimit int
 }
 
 // System returns the real environment.
-func System() Env { return Env{FS: osFS{}, Clock: systemClock{}, Rand: rand.Uint64} }
+func System() Env {
+	return Env{FS: osFS{}, Clock: systemClock{}, Rand: rand.Uint64, DescriptorLimit: descriptorLimit()}
+}
 
 // NewID returns a random number that is never zero.
 func (e Env) NewID() uint64 { return max(e.Rand(), 1) }

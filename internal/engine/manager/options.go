@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/errs"
 	"github.com/foldlog/foldlog/internal/base/logqueue"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -70,10 +71,11 @@ func (o *Options) complete() error {
 	o.CleanerThreads = cmp.Or(o.CleanerThreads, 1)
 	o.CleanerMemory = cmp.Or(o.CleanerMemory, cleaner.DefaultMemory)
 	o.IndexMemory = cmp.Or(o.IndexMemory, state.DefaultMemory)
-	o.OpenFiles, o.Mappings = cmp.Or(o.OpenFiles, 256), cmp.Or(o.Mappings, 8192)
 	if o.Env.FS == nil {
 		o.Env = vfs.System()
 	}
+	o.OpenFiles = cmp.Or(o.OpenFiles, budget.DefaultFiles(o.Env.DescriptorLimit))
+	o.Mappings = cmp.Or(o.Mappings, 8192)
 	o.ExtraDirs = slices.Clone(o.ExtraDirs)
 	for i := range o.ExtraDirs {
 		if err := absolute(&o.ExtraDirs[i]); err != nil {
