@@ -28,17 +28,30 @@ type catalog struct {
 	place
 	disks *disks
 
-	mu       sync.Mutex
-	manifest *manifest.Manifest // It is replaced, and never changed.
-	file     vfs.Owned
-	closing  []string // These names are dropped, and their tables are still closing.
-	stopped  error    // This is why the manifest must not change any more.
+	mu      sync.Mutex
+	list    *manifest.Writer
+	file    vfs.Owned
+	closing []string // These names are dropped, and their tables are still closing.
+	stopped error    // This is why the manifest must not change any more.
 }
 
-func (c *catalog) current() *manifest.Manifest {
+// tables returns the listed partitions. The caller must not change them.
+func (c *catalog) tables() []manifest.Entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.manifest
+	return c.list.Manifest().Tables
+}
+
+func (c *catalog) find(key manifest.Key) (manifest.Entry, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.list.Manifest().Find(key)
+}
+
+func (c *catalog) hasSeveral(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.list.Manifest().HasSeveral(name)
 }
 
 // check returns why the manifest must not change, or nil. Once the store's lock or its manifest has
@@ -66,7 +79,7 @@ func (c *catalog) checkOwnLocked() error {
 	return c.file.Check(c.fs, filepath.Join(c.dir, manifest.File), func() (bool, error) {
 		found, err := manifest.Read(c.fs, c.dir)
 		sameTable := func(a, b manifest.Entry) bool { return a.Key == b.Key && a.ID == b.ID }
-		return err == nil && slices.EqualFunc(found.Tables, c.manifest.Tables, sameTable), err
+		return err == nil && slices.EqualFunc(found.Tables, c.list.Manifest().Tables, sameTable), err
 	})
 }
 
@@ -74,22 +87,25 @@ func (c *catalog) checkOwnLocked() error {
 func (c *catalog) saveLocations() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.updateLocked(func(*manifest.Manifest) {})
+	return c.writeLocked(c.list)
 }
 
-// updateLocked replaces the manifest with an edited copy. That shares its slices, so edit may append to them and
-// must not change what they hold.
+// updateLocked replaces the manifest with an edited copy.
 func (c *catalog) updateLocked(edit func(*manifest.Manifest)) error {
+	next := c.list.Manifest().Clone()
+	edit(next)
+	return c.writeLocked(manifest.NewWriter(next))
+}
+
+// writeLocked replaces the manifest with list and more tables.
+func (c *catalog) writeLocked(list *manifest.Writer, more ...manifest.Entry) error {
 	if err := c.checkLocked(); err != nil {
 		return err
 	}
-	next := new(*c.manifest)
-	edit(next)
-	next.SetHome(c.dir)
-	c.disks.own.reserve.Cover(next.Size())
-	err := c.disks.own.reserve.Lend(func() error { return manifest.Write(c.fs, c.dir, next) })
+	c.disks.own.reserve.Cover(list.SizeWith(more))
+	err := c.disks.own.reserve.Lend(func() error { return list.Write(c.fs, c.dir, more) })
 	if err == nil {
-		c.manifest = next
+		c.list = list
 		c.file.Note(c.fs, filepath.Join(c.dir, manifest.File))
 	} else if errors.Is(err, errs.ErrOutcomeUnknown) {
 		c.stopped = fmt.Errorf("%w: the store in %s makes and drops no table since a failure (%s); check the disk, then reopen it",
@@ -131,17 +147,17 @@ func (c *catalog) createAll(logs []newLog) (made []manifest.Entry, err error) {
 		}
 		made = append(made, entry)
 	}
-	return made, c.updateLocked(func(mf *manifest.Manifest) { mf.Tables = append(mf.Tables, made...) })
+	return made, c.writeLocked(c.list, made...)
 }
 
 // makeFilesLocked makes an empty log, on the disk that has the fewest tables, with those that are not yet listed.
 func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, unlisted []manifest.Entry) (manifest.Entry, error) {
 	entry := manifest.Entry{Key: key, ID: meta.ID}
 	if key != manifest.Groups {
-		entry.Disk = c.disks.emptiest(c.manifest.Tables, unlisted)
+		entry.Disk = c.disks.emptiest(c.list, unlisted)
 	}
 	err := c.finishDropsLocked()
-	if slices.ContainsFunc(c.manifest.Dropped, func(e manifest.Entry) bool { return sameDir(e.Key, key) }) {
+	if slices.ContainsFunc(c.list.Manifest().Dropped, func(e manifest.Entry) bool { return sameDir(e.Key, key) }) {
 		return entry, fmt.Errorf("the files of the dropped table %s cannot be removed yet; close its views and try again: %w", key, err)
 	}
 	for _, disk := range c.disks.forNew {
@@ -179,7 +195,7 @@ func (c *catalog) makeFilesLocked(key manifest.Key, meta *logmeta.Meta, unlisted
 
 // checkNoStoreLocked refuses to start using an extra disk that is another store's own directory.
 func (c *catalog) checkNoStoreLocked(disk string) error {
-	if disk == "" || slices.Contains(c.manifest.Disks(), disk) {
+	if disk == "" || slices.Contains(c.list.Manifest().Disks(), disk) {
 		return nil
 	}
 	_, err := c.fs.Stat(filepath.Join(disk, manifest.File))
@@ -206,8 +222,8 @@ func (c *catalog) checkVacantLocked(entry manifest.Entry) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if i := slices.IndexFunc(c.manifest.Tables, func(e manifest.Entry) bool { return sameDir(e.Key, entry.Key) }); i >= 0 && len(names) > 0 {
-		other := c.manifest.Tables[i]
+	if i := slices.IndexFunc(c.list.Manifest().Tables, func(e manifest.Entry) bool { return sameDir(e.Key, entry.Key) }); i >= 0 && len(names) > 0 {
+		other := c.list.Manifest().Tables[i]
 		if meta, err := logmeta.Read(c.fs, dir); err == nil && meta.ID == other.ID {
 			return fmt.Errorf("%w: this file system takes %s for the existing table %s; choose a name that differs by more than letter case",
 				errs.ErrInvalid, entry.Name, other.Name)
@@ -226,7 +242,7 @@ func (c *catalog) unlist(name string) (dropped []manifest.Entry, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	named := func(e manifest.Entry) bool { return e.Name == name }
-	for _, e := range c.manifest.Tables {
+	for _, e := range c.list.Manifest().Tables {
 		if named(e) {
 			dropped = append(dropped, e)
 		}
@@ -240,7 +256,7 @@ func (c *catalog) unlist(name string) (dropped []manifest.Entry, err error) {
 		return nil, c.errNoTable(manifest.Key{Name: name})
 	}
 	err = c.updateLocked(func(mf *manifest.Manifest) {
-		mf.Tables, mf.Dropped = slices.DeleteFunc(slices.Clone(mf.Tables), named), append(mf.Dropped, dropped...)
+		mf.Tables, mf.Dropped = slices.DeleteFunc(mf.Tables, named), append(mf.Dropped, dropped...)
 	})
 	if err == nil {
 		c.closing = append(c.closing, name)
@@ -264,18 +280,18 @@ func (c *catalog) finishDrops() error {
 }
 
 func (c *catalog) finishDropsLocked() (err error) {
-	if len(c.manifest.Dropped) == 0 || c.checkLocked() != nil {
+	if len(c.list.Manifest().Dropped) == 0 || c.checkLocked() != nil {
 		return nil
 	}
 	var left []manifest.Entry
-	for _, entry := range c.manifest.Dropped {
+	for _, entry := range c.list.Manifest().Dropped {
 		if slices.Contains(c.closing, entry.Name) {
 			left = append(left, entry)
 		} else if removeErr := c.removeFiles(entry); removeErr != nil {
 			left, err = append(left, entry), errors.Join(err, removeErr)
 		}
 	}
-	if len(left) == len(c.manifest.Dropped) {
+	if len(left) == len(c.list.Manifest().Dropped) {
 		return err
 	}
 	return errors.Join(err, c.updateLocked(func(mf *manifest.Manifest) { mf.Dropped = left }))

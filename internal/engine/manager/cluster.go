@@ -56,7 +56,7 @@ func (r *replicas) keys() ([]manifest.Key, error) { return r.cluster.Topics() }
 
 // held describes the topic that the directory has a replica of, if it has one.
 func (r *replicas) held(name string) (logmeta.Replica, error) {
-	for _, entry := range manifest.Sorted(r.catalog.current().Tables) {
+	for _, entry := range manifest.Sorted(r.catalog.tables()) {
 		if entry.Name == name {
 			meta, err := logmeta.Read(r.fs, entry.Dir(r.dir))
 			if err != nil {

@@ -40,16 +40,17 @@ func newDisks(p place, lock *storedir.Held, extraDirs []string) *disks {
 	}
 }
 
-// emptiest returns the disk that has the fewest of these tables.
-func (d *disks) emptiest(tables ...[]manifest.Entry) string {
+// emptiest returns the disk that has the fewest tables, listed or not.
+func (d *disks) emptiest(listed *manifest.Writer, unlisted []manifest.Entry) string {
 	if len(d.forNew) == 1 {
 		return ""
 	}
 	counts := map[string]int{}
-	for _, e := range slices.Concat(tables...) {
+	for _, e := range unlisted {
 		counts[e.Disk]++
 	}
-	return slices.MinFunc(d.forNew, func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })
+	count := func(disk string) int { return listed.TablesOn(disk) + counts[disk] }
+	return slices.MinFunc(d.forNew, func(a, b string) int { return cmp.Compare(count(a), count(b)) })
 }
 
 // claim locks a disk for this store, unless it has already. One that belongs to another is ErrLocked.

@@ -64,7 +64,7 @@ func openForWriting(p place, extraDirs []string, clusterFor func(*manifest.Manif
 		return nil, errors.Join(err, lock.Close())
 	}
 	l := &local{place: p, disks: newDisks(p, lock, extraDirs)}
-	l.catalog = &catalog{place: p, disks: l.disks, manifest: mf}
+	l.catalog = &catalog{place: p, disks: l.disks, list: manifest.NewWriter(mf)}
 	l.disks.own.reserve.Cover(mf.Size())
 	l.report(l.disks.own.reserve.Refill())
 	for _, disk := range mf.Disks() {
@@ -102,16 +102,16 @@ func loadOrCreateManifest(p place, cluster string) (*manifest.Manifest, error) {
 	return mf, p.fs.SyncDir(p.dir)
 }
 
-func (l *local) entries() ([]manifest.Entry, error) { return l.catalog.current().Tables, nil }
+func (l *local) entries() ([]manifest.Entry, error) { return l.catalog.tables(), nil }
 func (l *local) keys() ([]manifest.Key, error)      { return keysOf(l.entries()) }
 
 func (l *local) find(key manifest.Key) (manifest.Entry, bool, error) {
-	entry, found := l.catalog.current().Find(key)
+	entry, found := l.catalog.find(key)
 	return entry, found, nil
 }
 
 func (l *local) hasSeveral(name string) (bool, error) {
-	return l.catalog.current().HasSeveral(name), nil
+	return l.catalog.hasSeveral(name), nil
 }
 
 func (l *local) create(key manifest.Key, s *settings.Settings) (manifest.Entry, error) {
@@ -170,7 +170,7 @@ func (l *local) check(m *Manager) {
 		return
 	}
 	l.report(l.catalog.finishDrops())
-	l.visitor.visitDue(m, l.catalog.current().Tables)
+	l.visitor.visitDue(m, l.catalog.tables())
 	l.disks.maintain()
 }
 

@@ -57,7 +57,7 @@ func (m *Manager) Create(name string, numbers []int, s settings.Settings, stated
 func (c *catalog) relistGroups() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, listed := c.manifest.Find(manifest.Groups); listed {
+	if _, listed := c.list.Manifest().Find(manifest.Groups); listed {
 		return nil
 	}
 	entry := manifest.Entry{Key: manifest.Groups}
@@ -77,5 +77,5 @@ func (c *catalog) relistGroups() error {
 		return err
 	}
 	entry.ID = meta.ID
-	return c.updateLocked(func(mf *manifest.Manifest) { mf.Tables = append(mf.Tables, entry) })
+	return c.writeLocked(c.list, entry)
 }

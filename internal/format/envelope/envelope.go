@@ -38,9 +38,12 @@ const (
 )
 
 // Marshal encodes v as a file of the given kind, which is four letters.
-func Marshal[T any](kind string, v *T) ([]byte, error) {
+func Marshal[T any](kind string, v *T) ([]byte, error) { return MarshalInto(nil, kind, v) }
+
+// MarshalInto is Marshal that overwrites buf, as far as that has room.
+func MarshalInto[T any](buf []byte, kind string, v *T) ([]byte, error) {
 	version, _ := versionsOf(v)
-	out := bytes.NewBuffer(binary.BigEndian.AppendUint32([]byte(kind), version))
+	out := bytes.NewBuffer(binary.BigEndian.AppendUint32(append(buf[:0], kind...), version))
 	enc := msgpack.NewEncoder(out)
 	enc.UseCompactInts(true)
 	if err := enc.Encode(v); err != nil {

@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"path/filepath"
-	"slices"
 	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -14,24 +13,6 @@ type Cache struct{ last atomic.Pointer[cached] }
 type cached struct {
 	stamp    stamp
 	manifest *Manifest
-}
-
-// An index answers a manifest's lookups without a pass over its tables.
-type index struct {
-	entries map[Key]Entry
-	several map[string]bool
-	disks   []string
-}
-
-func newIndex(m *Manifest) *index {
-	ix := &index{entries: make(map[Key]Entry, len(m.Tables)), several: map[string]bool{}, disks: m.Disks()}
-	for _, e := range slices.Backward(m.Tables) {
-		ix.entries[e.Key] = e
-		if e.Partition != 0 {
-			ix.several[e.Name] = true
-		}
-	}
-	return ix
 }
 
 // A stamp tells one manifest's file from the next, even where they have one number and one time.

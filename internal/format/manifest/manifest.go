@@ -5,6 +5,7 @@ package manifest
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -36,7 +37,7 @@ type Manifest struct {
 	// they lay relative to the store, after all have been moved or copied together.
 	Home string `msgpack:"home,omitempty"`
 
-	index *index // It is set in one that a Cache holds.
+	index *index // It is set in one that a Cache or a Writer holds.
 }
 
 // Key names one partition of a table.
@@ -80,7 +81,7 @@ type Entry struct {
 	Disk string `msgpack:"disk,omitempty"` // one of the extra directories; "" for the store's own
 }
 
-// EncodeMsgpack writes what the fields' tags say. Creating a table encodes every entry, and reflection would make
+// EncodeMsgpack writes what the fields' tags say. Dropping a table encodes every entry, and reflection would make
 // that most of its cost in a store of thousands.
 func (e Entry) EncodeMsgpack(enc *msgpack.Encoder) error {
 	fields := 3
@@ -179,20 +180,22 @@ func (m *Manifest) HasSeveral(name string) bool {
 
 // Size is at least the size of the manifest's file.
 func (m *Manifest) Size() int64 {
-	const fixed, perEntry = 8 << 10, 48
-	size := fixed
-	for _, entries := range [][]Entry{m.Tables, m.Dropped} {
-		for i := range entries {
-			size += perEntry + len(entries[i].Name) + len(entries[i].Disk)
-		}
+	const fixed = 8 << 10
+	return fixed + sizeOf(m.Tables) + sizeOf(m.Dropped)
+}
+
+func sizeOf(entries []Entry) (size int64) {
+	const perEntry = 48
+	for i := range entries {
+		size += int64(perEntry + len(entries[i].Name) + len(entries[i].Disk))
 	}
-	return int64(size)
+	return size
 }
 
 // Disks returns the extra disks that hold tables, dropped ones too, in order.
 func (m *Manifest) Disks() (disks []string) {
 	if m.index != nil {
-		return slices.Clone(m.index.disks)
+		return slices.DeleteFunc(slices.Sorted(maps.Keys(m.index.onDisk)), func(disk string) bool { return disk == "" })
 	}
 	for _, entries := range [][]Entry{m.Tables, m.Dropped} {
 		for i := range entries {
