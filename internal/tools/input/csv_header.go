@@ -20,9 +20,12 @@ type csvHeader struct {
 	separator byte
 	line      int
 	names     []string
-	below     []int // the lines of the rows in the sample that lie below it and have as many cells
+	above     int // how many rows lie above it, other than empty ones and comments
+	through   int // the same, with itself
+	below     int // how many rows of the sample lie below it and have as many cells
 	titled    bool
 	spaced    bool // an empty row or a comment sets it off from what is above
+	amidData  bool // a row above it has as many cells filled, and does not look like a title
 }
 
 // findHeader chooses the separator and the header row: the widest candidate that has all the wanted
@@ -36,48 +39,70 @@ func findHeader(sample []byte, literalQuotes bool, wanted []string) (csvHeader, 
 	for _, separator := range []byte(choices) {
 		all = append(all, headerCandidates(sample, separator, literalQuotes)...)
 	}
-	if len(all) == 0 {
+	heads := slices.DeleteFunc(slices.Clone(all), func(h csvHeader) bool { return h.amidData })
+	if len(heads) == 0 {
 		return csvHeader{}, errors.New("no header row can be read from it; start it with a row of column names or, " + quotesRemedy)
 	}
-	if matching := slices.DeleteFunc(slices.Clone(all), func(h csvHeader) bool { return !h.has(wanted) }); len(matching) > 0 {
-		widest := slices.MaxFunc(matching, func(a, b csvHeader) int { return width(a.names) - width(b.names) })
-		if i := slices.IndexFunc(all, func(h csvHeader) bool { return h.line < widest.line && h.headsRowsAbove(widest, wanted) }); i >= 0 {
-			return all[i], nil
-		}
-		return widest, nil
+	matching := slices.DeleteFunc(slices.Clone(heads), func(h csvHeader) bool { return !h.has(wanted) })
+	if len(matching) == 0 {
+		fit := func(h csvHeader) int { return (h.below + 1) * (width(h.names) - 1) }
+		return slices.MaxFunc(heads, func(a, b csvHeader) int { return fit(a) - fit(b) }), nil
 	}
-	fit := func(h csvHeader) int { return (len(h.below) + 1) * (width(h.names) - 1) }
-	return slices.MaxFunc(all, func(a, b csvHeader) int { return fit(a) - fit(b) }), nil
+	header := slices.MaxFunc(matching, func(a, b csvHeader) int { return width(a.names) - width(b.names) })
+	slices.SortStableFunc(all, func(a, b csvHeader) int { return b.line - a.line })
+	widest := header
+	for _, h := range all {
+		if h.line < header.line && (h.headsRowsAbove(header, wanted) || h.headsRowsAbove(widest, wanted)) {
+			header = h
+		}
+	}
+	return header, nil
 }
 
 func (h csvHeader) has(wanted []string) bool {
 	return len(wanted) > 0 && !slices.ContainsFunc(wanted, func(name string) bool { return len(matchNames(h.names, name)) == 0 })
 }
 
-// headsRowsAbove reports whether h starts a table of its own above later, as where exports were
-// joined, and so must not be left out as a title. Details such as "Date,2024-01-31" above a table
-// may share a name with it too, but they are pairs or a single row, and an empty row follows them.
+// headsRowsAbove reports whether h may start a table of its own above later, as where exports were
+// joined. In doubt it does: a title that is taken for a header is refused, whereas rows that are
+// taken for a title are lost.
 func (h csvHeader) headsRowsAbove(later csvHeader, wanted []string) bool {
-	common, keyed := shared(h.names, later.names), h.has(wanted)
-	rows, _ := slices.BinarySearch(h.below, later.line)
-	extended := common > 1 && common == filled(h.names)
-	if rows == 0 || len(h.names) == len(later.names) || len(h.names) == 1 && h.separator != later.separator {
-		return extended && keyed
+	common, keyed := shared(lowered(h.names), lowered(later.names)), h.has(wanted)
+	extended := common == filled(h.names) && (common > 1 || sameName(h.names[0], later.names[0]))
+	switch {
+	case len(h.names) == 1 && h.separator != later.separator:
+		return false // The same row is there with later's separator.
+	case later.above <= h.through:
+		return extended && keyed && common > 1
+	case h.amidData:
+		return extended && common > 1
 	}
-	return extended || !later.spaced && (keyed || common > 1) || keyed && filled(h.names) > 2 && rows > 1
+	// A detail such as "Date,2024-01-31" has a value where a header has a name.
+	detail := later.spaced && width(h.names) == 2 && startsWithDigit(h.names[1]) && !slices.ContainsFunc(later.names, startsWithDigit)
+	return extended || common > 1 || keyed && !detail
 }
 
-// headerCandidates returns the rows that have only a title above them. A title is a comment, has
-// fewer cells filled than the header, or is set off by an empty row; so a row amid the data that
-// happens to hold a wanted name is not taken for the header.
+func startsWithDigit(name string) bool { return name != "" && name[0] >= '0' && name[0] <= '9' }
+
+func lowered(names []string) []string {
+	lower := make([]string, len(names))
+	for i, name := range names {
+		lower[i] = strings.ToLower(name)
+	}
+	return lower
+}
+
+// headerCandidates returns the first rows, and marks those that have more than a title above them.
+// A title is a comment, has fewer cells filled than the header, or is set off by an empty row; so a
+// row amid the data that happens to hold a wanted name is not taken for the header.
 func headerCandidates(sample []byte, separator byte, literalQuotes bool) []csvHeader {
 	s := csvSplitter{w: &window{buf: sample, ended: true, line: 1}, separator: separator, limit: len(sample), literalQuotes: literalQuotes, sampling: true}
 	var candidates []csvHeader
-	fullest, titled := 0, false
+	fullest, above, titled := 0, 0, false
 	for range sampleRows {
 		err := s.next()
 		if _, bad := errors.AsType[*RowError](err); bad {
-			titled = true
+			above, titled = above+1, true
 			continue
 		} else if err != nil {
 			break
@@ -89,15 +114,16 @@ func headerCandidates(sample []byte, separator byte, literalQuotes bool) []csvHe
 		names := s.names()
 		for i := range candidates {
 			if len(candidates[i].names) == len(names) {
-				candidates[i].below = append(candidates[i].below, s.line)
+				candidates[i].below++
 			}
 		}
-		if filled(names) > fullest {
-			candidates = append(candidates, csvHeader{separator: separator, line: s.line, names: names, titled: titled, spaced: fullest == 0})
-			if !strings.HasPrefix(names[0], "# ") {
-				fullest = filled(names)
-			}
+		h := csvHeader{separator: separator, line: s.line, names: names, above: above, titled: titled, spaced: fullest == 0}
+		h.amidData = filled(names) <= fullest
+		if !strings.HasPrefix(names[0], "# ") {
+			above, fullest = above+1, max(fullest, filled(names))
 		}
+		h.through = above
+		candidates = append(candidates, h)
 		titled = true
 	}
 	return candidates

@@ -44,8 +44,41 @@ func TestJoinedExportsThatDoNotFitAreRefused(t *testing.T) {
 	}
 }
 
+func TestNoWayOfJoiningExportsLosesARow(t *testing.T) {
+	firsts := []string{
+		"sku\n1\n", "sku\n1\n2\n", "sku,town\n1,Hull\n", "sku,town\n1,Hull\n2,Ely\n", "SKU,Town\n1,Hull\n", "sku,town,\n1,Hull,\n",
+		"sku,town\n1,Hull,\n", "sku;town\n1;Hull\n", "town,sku\nHull,1\n", "shop,sku,town\n7,1,Hull\n", "sku,2023\n1,5\n",
+		"Stock\n\nsku,town\n1,Hull\n", "sku;n\n1;5\nsku,kg\n2,6\n",
+	}
+	seconds := []string{
+		"sku,town,2024\n9,York,5\n", "sku,city,2024\n9,York,5\n", "2024,sku\n5,9\n", "sku\ttown\t2024\n9\tYork\t5\n",
+		"sku,town,n,2024\n9,York,5,6\n",
+	}
+	for _, first := range firsts {
+		for _, between := range []string{"", "\n", "\n\n", ",,\n", "# more\n", "\nMore\n", byteOrderMark} {
+			for _, second := range seconds {
+				text := first + between + second
+				got, _, err := read(text, keyed("sku"))
+				if err != nil {
+					require.ErrorAs(t, err, new(*RowError), text)
+					continue
+				}
+				require.True(t, strings.HasPrefix(got[0], "1 "), text)
+				require.Contains(t, got[len(got)-1], "9", text)
+			}
+		}
+	}
+	got, _, err := read("Made today, at noon, by hand\nsku,town\n1,Hull\nsku,town,n,kg\n9,York,5,6\n", keyed("sku"))
+	require.NoError(t, err)
+	require.Len(t, got, 2)
+	for _, first := range []string{"town\nHull\n", "Town,N\nHull,9\n\n", "town,n,kg\nHull,9,1\n\n"} {
+		_, _, err := read(first+"town,n,sku\nYork,7,2\n", keyed("sku"))
+		require.ErrorContains(t, err, `no field "sku"`, first)
+	}
+}
+
 func TestDetailsAboveATableAreNotAnExport(t *testing.T) {
-	for _, details := range []string{"sku,all\nby,me\n\n", "sku,all\n", "shop,sku,town\n7,all,any\n\n", "town,any\nby,me\n"} {
+	for _, details := range []string{"sku,100-200\nby,me\n\n", "sku,all\n", "Town\nby me\n\n", "town,any\nby,me\n", "by,me\nsku,all\nin,Hull\n\n"} {
 		got, plan, err := read(details+"sku,town,n,kg\n1,Hull,2,3\n", keyed("sku"))
 		require.NoError(t, err, details)
 		require.Equal(t, []string{`1 {"sku":"1","town":"Hull","n":"2","kg":"3"}`}, got, details)
