@@ -51,7 +51,7 @@ func (s *csvSplitter) next() error {
 	if bad != nil {
 		return bad
 	}
-	valid := utf8.Valid(s.w.bytes()[:size])
+	valid := s.w.asciiOnly || utf8.Valid(s.w.bytes()[:size])
 	s.w.advance(size)
 	if !valid {
 		return errNotUTF8(s.line)
@@ -110,15 +110,21 @@ func (s *csvSplitter) skipPadding(i int) int {
 }
 
 func (s *csvSplitter) bareCell(start int) int {
-	i := start
+	i, separator := start, s.separator
 	for more := true; more; {
 		text := s.w.bytes()
-		for i < len(text) && text[i] != s.separator && !isLineEnd(text[i]) {
-			i++
+		for ; i < len(text); i++ {
+			if c := text[i]; c == separator || c <= '\r' && isLineEnd(c) {
+				break
+			}
 		}
 		more = i == len(text) && i <= s.limit && s.w.fill()
 	}
-	s.text = append(s.text, bytes.TrimRight(s.w.bytes()[start:i], " \t")...)
+	cell := s.w.bytes()[start:i]
+	if len(cell) > 0 && cell[len(cell)-1] <= ' ' {
+		cell = bytes.TrimRight(cell, " \t")
+	}
+	s.text = append(s.text, cell...)
 	return i
 }
 

@@ -51,6 +51,7 @@ type Plan struct {
 	times    timeFormat
 	survey   *timeSurvey // during a pass that surveys the times
 	remarks  *remarks    // of the current pass
+	checked  bool        // the notes are complete
 }
 
 // Check reads all of source. Unless opts.SkipBad is set, the first bad row is a *RowError.
@@ -67,6 +68,7 @@ func Check(ctx context.Context, source *Source, opts Options) (*Plan, error) {
 	for err == nil {
 		err = p.checkRows(ctx)
 		if err == nil {
+			p.checked = true
 			return p, nil
 		}
 		if errors.Is(err, errUndecided) && !p.times.surveyed {

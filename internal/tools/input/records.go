@@ -90,7 +90,7 @@ func (p *Plan) next(rows rowReader) (record store.Record, err error) {
 		return record, fmt.Errorf("line %d: %w", r.line, err)
 	case err != nil:
 		return record, r.bad(err)
-	case len(p.opts.Keys) > 0:
+	case len(p.opts.Keys) > 0 && !p.checked:
 		p.remarks.record(r.line, record.Key, p.opts.Keys)
 	}
 	return record, nil
@@ -98,7 +98,11 @@ func (p *Plan) next(rows rowReader) (record store.Record, err error) {
 
 func (p *Plan) keyedRecord(r *row) (record store.Record, err error) {
 	parts, when := r.fields[:len(p.opts.Keys)], r.fields[len(p.opts.Keys):]
-	record = store.Record{Key: string(bytes.Join(parts, []byte{'/'})), Value: r.value}
+	key := parts[0]
+	if len(parts) > 1 {
+		key = bytes.Join(parts, []byte{'/'})
+	}
+	record = store.Record{Key: string(key), Value: r.value}
 	switch {
 	case p.survey != nil:
 		p.survey.add(r.line, string(when[0]))

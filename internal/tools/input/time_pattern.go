@@ -19,6 +19,11 @@ var errMisfit = errors.New("does not fit --time-format")
 type timePattern struct {
 	layout string
 	values *regexp.Regexp // has a group for each part of layout between bars; nil for a Go layout
+
+	// The expression is slow, and a column has few shapes, which are its texts with zeros for digits. So
+	// spans keeps where the groups lie in each. It is nil if the pattern itself has digits.
+	spans map[string][]int
+	buf   []byte
 }
 
 // directives gives each directive's Go layout, and an expression for its value. Seconds may have a fraction.
@@ -55,6 +60,9 @@ func compilePattern(format string) (*timePattern, error) {
 		// Two numbers that touch need both their digits, or 111 could be 1 November or 11 January.
 		expr = strings.ReplaceAll(expr, `(\d\d?)(\d\d?)`, `(\d\d)(\d\d)`)
 		p.layout, p.values = strings.Join(layout, "|"), regexp.MustCompile("^"+expr+"$")
+		if !strings.ContainsAny(format, "0123456789") {
+			p.spans = map[string][]int{}
+		}
 	}
 	// A unit that comes twice, or without the one above it, is a slip such as %m for %M, or text
 	// that a Go layout takes for a field. So is an hour up to 12 with neither minutes nor PM.
@@ -72,13 +80,39 @@ func compilePattern(format string) (*timePattern, error) {
 	return p, nil
 }
 
+// match returns where the expression's groups start and end in text, or nil.
+func (p *timePattern) match(text string) []int {
+	const maxShapes, maxShapeBytes = 1024, 128
+	if p.spans == nil || len(text) > maxShapeBytes {
+		return p.values.FindStringSubmatchIndex(text)
+	}
+	p.buf = append(p.buf[:0], text...)
+	for i, c := range p.buf {
+		if '0' < c && c <= '9' {
+			p.buf[i] = '0'
+		}
+	}
+	spans, known := p.spans[string(p.buf)]
+	if !known {
+		spans = p.values.FindStringSubmatchIndex(text)
+		if len(p.spans) < maxShapes {
+			p.spans[string(p.buf)] = spans
+		}
+	}
+	return spans
+}
+
 func (p *timePattern) parse(text string) (time.Time, error) {
 	if p.values != nil {
-		groups := p.values.FindStringSubmatch(text)
-		if groups == nil {
+		spans := p.match(text)
+		if spans == nil {
 			return time.Time{}, errMisfit
 		}
-		text = strings.ToUpper(strings.Join(groups[1:], "|"))
+		p.buf = p.buf[:0]
+		for i := 2; i < len(spans); i += 2 {
+			p.buf = append(append(p.buf, '|'), text[spans[i]:spans[i+1]]...)
+		}
+		text = strings.ToUpper(string(p.buf[1:]))
 	}
 	t, err := time.ParseInLocation(p.layout, text, time.UTC)
 	if err != nil {

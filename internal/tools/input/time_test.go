@@ -94,6 +94,26 @@ func TestAGivenFormatIsObeyedToTheLetter(t *testing.T) {
 	}
 }
 
+func TestAPatternReadsEachTimeWhateverItHasReadBefore(t *testing.T) {
+	for pattern, layout := range map[string]string{"%d.%m.%Y %H:%M": "2.1.2006 15:04", "%B %e %Y %H%M": "January _2 2006 1504"} {
+		format, err := parseTimeFormat(pattern)
+		require.NoError(t, err)
+		for want := time.Date(2023, 1, 1, 0, 0, 0, 0, time.UTC); want.Year() < 2025; want = want.Add(1901 * time.Minute) {
+			got, err := format.parse(want.Format(layout))
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+			_, err = format.parse(want.Format(layout) + "0")
+			require.ErrorIs(t, err, errMisfit)
+		}
+	}
+	format, err := parseTimeFormat("%F v2")
+	require.NoError(t, err)
+	_, err = format.parse("2024-01-31 v2")
+	require.NoError(t, err)
+	_, err = format.parse("2024-01-31 v3")
+	require.ErrorIs(t, err, errMisfit)
+}
+
 func TestAFormatThatCannotBeObeyedIsRefused(t *testing.T) {
 	for _, format := range []string{
 		"2006-01-02 v1", "2006-01-02 v2", "2006-01-02 v3", "2006-01-02 v4", "2006-01-02 v5", "02/01",

@@ -3,9 +3,8 @@ package input
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"io"
-	"slices"
-	"unicode/utf8"
 )
 
 // A window is the unread part of a stream. A parser may look ahead as far as one row reaches, and
@@ -41,7 +40,7 @@ func (w *window) fill() bool {
 	}
 	for !w.ended {
 		n, err := w.r.Read(w.buf[len(w.buf):cap(w.buf)])
-		if w.asciiOnly && n > 0 && slices.Max(w.buf[len(w.buf):len(w.buf)+n]) >= utf8.RuneSelf {
+		if w.asciiOnly && !isASCII(w.buf[len(w.buf):len(w.buf)+n]) {
 			n, err = 0, errNotASCII
 		}
 		w.buf = w.buf[:len(w.buf)+n]
@@ -82,7 +81,10 @@ func (w *window) advance(n int) {
 		return
 	}
 	text := w.bytes()[:n]
-	w.line += bytes.Count(text, []byte{'\n'}) + bytes.Count(text, []byte{'\r'}) - bytes.Count(text, []byte("\r\n"))
+	w.line += bytes.Count(text, []byte{'\n'})
+	if returns := bytes.Count(text, []byte{'\r'}); returns > 0 {
+		w.line += returns - bytes.Count(text, []byte("\r\n"))
+	}
 	if w.afterCR && text[0] == '\n' {
 		w.line--
 	}
@@ -105,3 +107,14 @@ func (w *window) skipLine() {
 func (w *window) end() error { return cmp.Or(w.err, io.EOF) }
 
 func isLineEnd(c byte) bool { return c == '\n' || c == '\r' }
+
+func isASCII(text []byte) bool {
+	var seen uint64
+	for ; len(text) >= 8; text = text[8:] {
+		seen |= binary.LittleEndian.Uint64(text)
+	}
+	for _, c := range text {
+		seen |= uint64(c)
+	}
+	return seen&0x8080808080808080 == 0
+}

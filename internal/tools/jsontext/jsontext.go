@@ -5,9 +5,12 @@ package jsontext
 
 import (
 	"bytes"
+	"encoding/binary"
 	"iter"
+	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	syntax "github.com/go-json-experiment/json/jsontext"
 )
@@ -27,11 +30,28 @@ var (
 // AppendString appends s, which must be UTF-8, as a JSON string. It escapes only what JSON requires.
 func AppendString[S string | []byte](dst []byte, s S) []byte {
 	start := len(dst)
-	dst, _ = syntax.AppendQuote(dst, s) // fails only on invalid UTF-8
+	dst = append(append(dst, '"'), s...)
+	if isPlain(dst[start+1:]) {
+		return append(dst, '"')
+	}
+	dst, _ = syntax.AppendQuote(dst[:start], s) // fails only on invalid UTF-8
 	if quoted := dst[start:]; len(quoted) > len(s)+2 && bytes.ContainsAny([]byte(s), "\b\f") {
 		return append(dst[:start], longEscapes.Replace(string(quoted))...)
 	}
 	return dst
+}
+
+// isPlain reports whether text is ASCII that needs no escape, as most is. It tests eight bytes at once.
+func isPlain(text []byte) bool {
+	const each, high = 0x0101010101010101, 0x8080808080808080
+	for ; len(text) >= 8; text = text[8:] {
+		// Each subtraction sets the high bit of a byte that is below what it takes away.
+		w := binary.LittleEndian.Uint64(text)
+		if (w|(w-' '*each)|((w^('"'*each))-each)|((w^('\\'*each))-each))&high != 0 {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(text, func(c byte) bool { return c < ' ' || c == '"' || c == '\\' || c >= utf8.RuneSelf })
 }
 
 // Unquote returns the text of a valid JSON string. The result may share memory with quoted.

@@ -19,6 +19,16 @@ func TestStringsSurviveQuoting(t *testing.T) {
 	})
 }
 
+func TestEveryByteThatNeedsAnEscapeIsFoundAtEveryPlace(t *testing.T) {
+	for c := range 256 {
+		for at := range 19 {
+			text := []byte("nineteen plain ones")
+			text[at] = byte(c)
+			require.Equal(t, c >= ' ' && c < 128 && c != '"' && c != '\\', isPlain(text), "%q", text)
+		}
+	}
+}
+
 func TestStringsKeepTheirSpelling(t *testing.T) {
 	require.Equal(t, `\b:"\u0008\u000c\\b\n\u001f<é/`+"\u2028\"", string(AppendString([]byte(`\b:`), "\b\f\\b\n\x1f<é/\u2028")))
 }
