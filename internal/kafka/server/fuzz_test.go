@@ -18,6 +18,7 @@ import (
 	"github.com/foldlog/foldlog/internal/format/manifest"
 	"github.com/foldlog/foldlog/internal/kafka/group"
 	"github.com/foldlog/foldlog/internal/test/simfs"
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -118,7 +119,7 @@ func FuzzRequests(f *testing.F) {
 		require.NoError(t, m.Opened()[0].Roll())
 		apply(t, table, func(b *store.Batch) { b.Erase("a") })
 
-		var log syncBuffer
+		var log testutil.Output
 		s, err := New(m, Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Error})})
 		require.NoError(t, err)
 		// With a member in group g, a request gets further into the coordinator.

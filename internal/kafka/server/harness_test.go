@@ -25,6 +25,7 @@ import (
 	"github.com/foldlog/foldlog/internal/engine/manager"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/test/simfs"
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -40,7 +41,7 @@ type node struct {
 	dir     string
 	store   *store.Store
 	address string
-	log     syncBuffer
+	log     testutil.Output
 	stop    func()
 }
 
@@ -114,23 +115,6 @@ func (n *node) table(name string, cfg *store.Config) *store.Table {
 func (n *node) awaitLog(text string) {
 	n.tb.Helper()
 	require.Eventually(n.tb, func() bool { return strings.Contains(n.log.String(), text) }, patience, time.Millisecond, "no %q in the log", text)
-}
-
-type syncBuffer struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (b *syncBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.Write(p)
-}
-
-func (b *syncBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.String()
 }
 
 func newClient(tb testing.TB, address string, opts ...kgo.Opt) *kgo.Client {

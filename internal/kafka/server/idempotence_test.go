@@ -159,7 +159,7 @@ func TestProducerIDsDifferAcrossRestarts(t *testing.T) {
 func startProcess(t *testing.T, dir, listen string) (address string, kill func(), pid int) {
 	self, err := os.Executable()
 	require.NoError(t, err)
-	var log syncBuffer
+	var log testutil.Output
 	cmd := exec.Command(self, "-d", dir, "serve", "--listen", listen)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "FOLDLOG_TEST_AS_COMMAND=1"), &log
 	require.NoError(t, cmd.Start())

@@ -299,7 +299,7 @@ func FuzzLogin(f *testing.F) {
 			f.Add(append(frames, frameOf(&kmsg.MetadataRequest{})...))
 		}
 	}
-	var log syncBuffer
+	var log testutil.Output
 	m := openSimulated(f, simfs.New(1))
 	defer m.Close()
 	s, err := New(m, Options{UsersFile: usersFile(f), Logger: hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Error})})

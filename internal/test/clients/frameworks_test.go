@@ -62,7 +62,7 @@ func TestConnectKeepsItsStateAndRunsASourceAndASink(t *testing.T) {
 		fmt.Sprintf(`{"name":"sink","config":{"connector.class":"Lines$Sink","topics":"t","file":%q}}`, out),
 	} {
 		await(t, "the worker", func() bool {
-			require.True(t, worker.running())
+			require.True(t, worker.Running())
 			response, err := http.Post(fmt.Sprintf("http://%s/connectors", free.Addr()), "application/json", strings.NewReader(connector))
 			return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusCreated
 		})
@@ -72,7 +72,7 @@ func TestConnectKeepsItsStateAndRunsASourceAndASink(t *testing.T) {
 	assert.Contains(t, n.foldlog("get", "connect-status", "status-task-sink-0"), "RUNNING")
 
 	// A new worker has only foldlog to tell it what to run, and from where.
-	worker.signal(syscall.SIGTERM)
+	worker.Stop(syscall.SIGTERM)
 	assert.Regexp(t, `next\W+40`, n.foldlog("scan", "connect-offsets"))
 	n.crash()
 	both := slices.Concat(wave(0), wave(1))
@@ -88,18 +88,18 @@ func TestStreamsCountsWordsAndRestoresItsState(t *testing.T) {
 	n.createTopic("counts", 1)
 	command := append(java("WordCount", compile(t, "WordCount.java")), n.address)
 	counted := func(word string) string {
-		return start(t, "", foldlog("-d", n.dir, "get", "counts", word)).wait().stdout.String()
+		return start(t, "", foldlog("-d", n.dir, "get", "counts", word)).Wait().Stdout.String()
 	}
 	for round := 1; round <= 2; round++ {
 		run(t, "to be or not to be\nbe quick\n", n.kcat().produce)
 		app := start(t, "", command, t.TempDir()) // With no local state, it must restore from the changelog.
 		await(t, "the counts", func() bool {
-			require.True(t, app.running())
+			require.True(t, app.Running())
 			return counted("quick") == fmt.Sprint(round) && counted("be") == fmt.Sprint(3*round) && counted("to") == fmt.Sprint(2*round)
 		})
 		purged := regexp.MustCompile(`-repartition".*"start_offset":[1-9]`)
 		await(t, "a purge", func() bool { return purged.MatchString(n.foldlog("stat")) })
-		app.signal(syscall.SIGTERM)
+		app.Stop(syscall.SIGTERM)
 		n.crash()
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/foldlog/foldlog/internal/test/testutil"
 )
 
 // A client is two command lines that do as runGoClient says. Each has its default settings, except that
@@ -84,9 +86,9 @@ func (n *node) awaitMembers(count int) {
 	})
 }
 
-func printed(consumers ...*process) (lines []string) {
+func printed(consumers ...*testutil.Process) (lines []string) {
 	for _, c := range consumers {
-		lines = append(lines, strings.Fields(c.stdout.String())...)
+		lines = append(lines, strings.Fields(c.Stdout.String())...)
 	}
 	slices.Sort(lines)
 	return lines
@@ -117,7 +119,7 @@ func TestGroupOfTwoRebalancesAndResumesAfterAKill(t *testing.T) {
 
 func rebalanceAndResume(t *testing.T, n *node, c client) {
 	var sent []string
-	var consumers []*process
+	var consumers []*testutil.Process
 	// A client whose commit meets a connection from before the crash reads those records again. Any other
 	// record must come once.
 	const afterCrash = 2
@@ -142,8 +144,8 @@ func rebalanceAndResume(t *testing.T, n *node, c client) {
 	n.crash() // under the running members
 	exchange(afterCrash)
 	for _, consumer := range consumers {
-		assert.True(t, consumer.running())
-		consumer.signal(syscall.SIGTERM)
+		assert.True(t, consumer.Running())
+		consumer.Stop(syscall.SIGTERM)
 	}
 
 	n.crash() // with only the commits to go by
@@ -160,12 +162,12 @@ func TestStaticMemberRestartsWithoutDisturbingTheOther(t *testing.T) {
 	n.awaitMembers(1)
 	other := start(t, "", n.kcat("group.instance.id=b").consume)
 	n.awaitMembers(2)
-	leader.signal(syscall.SIGKILL)
+	leader.Stop(syscall.SIGKILL)
 	run(t, asInput(wave(0)), n.kcat().produce)
 	leader = start(t, "", n.console("group.instance.id=a").consume)
 	await(t, "the records", func() bool { return slices.Equal(wave(0), printed(leader, other)) })
 	assert.NotEmpty(t, printed(leader))
-	assert.NotContains(t, other.stderr.String(), "revoked")
+	assert.NotContains(t, other.Stderr.String(), "revoked")
 }
 
 func TestToolsAdministerGroupsAndTopics(t *testing.T) {

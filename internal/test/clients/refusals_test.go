@@ -33,7 +33,7 @@ func TestWhatIsLackingFailsAndNeverHangs(t *testing.T) {
 		{readOnly.confluent().consume, "no consumer groups"},
 		{readOnly.confluent("group.protocol=consumer").consume, "no consumer groups"},
 	} {
-		assert.Regexp(t, c.want, start(t, "line\n", c.command).wait().stderr.String(), c.command)
+		assert.Regexp(t, c.want, start(t, "line\n", c.command).Wait().Stderr.String(), c.command)
 	}
 }
 
@@ -61,8 +61,8 @@ func TestClientsAuthenticateOverTLS(t *testing.T) {
 		run(t, asInput(wave(i)), c.produce)
 		consumer := start(t, "", c.consume)
 		await(t, "the records", func() bool { return slices.Equal(wave(i), printed(consumer)) })
-		consumer.signal(syscall.SIGTERM)
+		consumer.Stop(syscall.SIGTERM)
 	}
 	wrong := start(t, "", console("SCRAM-SHA-256", "scram.ScramLoginModule", "wrong").consume)
-	assert.Contains(t, wrong.wait().stderr.String(), "SaslAuthenticationException")
+	assert.Contains(t, wrong.Wait().Stderr.String(), "SaslAuthenticationException")
 }

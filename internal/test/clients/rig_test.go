@@ -3,7 +3,6 @@
 package clients
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -12,7 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -20,6 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/foldlog/foldlog/internal/test/testutil"
 )
 
 const (
@@ -62,78 +62,18 @@ func compile(t *testing.T, file string) string {
 	return dir
 }
 
-type output struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buf.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buf.String()
-}
-
-// A process is killed when its test ends, and shows its log if that has failed.
-type process struct {
-	t              *testing.T
-	cmd            *exec.Cmd
-	stdout, stderr output
-	ended          chan struct{}
-}
-
-func start(t *testing.T, stdin string, command []string, args ...string) *process {
-	p := &process{t: t, cmd: exec.Command(command[0], slices.Concat(command[1:], args)...), ended: make(chan struct{})}
-	p.cmd.Env = append(os.Environ(), "PYTHONPATH="+fetched+"/python", "NODE_PATH="+fetched+"/node_modules")
-	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(stdin), &p.stdout, &p.stderr
-	require.NoError(t, p.cmd.Start())
-	go func() {
-		_ = p.cmd.Wait() // ProcessState has the outcome.
-		close(p.ended)
-	}()
-	t.Cleanup(func() {
-		p.signal(syscall.SIGKILL)
-		if log := p.stderr.String(); t.Failed() && log != "" {
-			t.Logf("%s\n%s", p.cmd, log[max(len(log)-4000, 0):])
-		}
-	})
-	return p
-}
-
-// signal waits for the process to end.
-func (p *process) signal(s syscall.Signal) {
-	_ = p.cmd.Process.Signal(s) // It may have ended already.
-	p.wait()
-}
-
-func (p *process) wait() *process {
-	select {
-	case <-p.ended:
-	case <-time.After(patience):
-		p.t.Fatalf("%s hangs", p.cmd)
-	}
-	return p
-}
-
-func (p *process) running() bool {
-	select {
-	case <-p.ended:
-		return false
-	default:
-		return true
-	}
+func start(t *testing.T, stdin string, command []string, args ...string) *testutil.Process {
+	cmd := exec.Command(command[0], slices.Concat(command[1:], args)...)
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+fetched+"/python", "NODE_PATH="+fetched+"/node_modules")
+	cmd.Stdin = strings.NewReader(stdin)
+	return testutil.Start(t, cmd)
 }
 
 // run returns the standard output of a command that must succeed.
 func run(t *testing.T, stdin string, command []string, args ...string) string {
-	p := start(t, stdin, command, args...).wait()
-	require.True(t, p.cmd.ProcessState.Success(), "%s\n%s", p.cmd, &p.stdout)
-	return p.stdout.String()
+	p := start(t, stdin, command, args...).Wait()
+	require.True(t, p.Cmd.ProcessState.Success(), "%s\n%s", p.Cmd, &p.Stdout)
+	return p.Stdout.String()
 }
 
 func await(t *testing.T, what string, done func() bool) {
@@ -148,7 +88,7 @@ type node struct {
 	t            *testing.T
 	dir, address string
 	flags        []string
-	process      *process
+	process      *testutil.Process
 }
 
 func serve(t *testing.T, flags ...string) *node {
@@ -160,13 +100,13 @@ func serve(t *testing.T, flags ...string) *node {
 func (n *node) start() {
 	n.process = start(n.t, "", foldlog("-d", n.dir, "serve", "--listen", n.address), n.flags...)
 	serving := regexp.MustCompile(`serving .* on (\S+)\n`)
-	await(n.t, "the server", func() bool { return serving.MatchString(n.process.stderr.String()) })
-	n.address = serving.FindStringSubmatch(n.process.stderr.String())[1]
+	await(n.t, "the server", func() bool { return serving.MatchString(n.process.Stderr.String()) })
+	n.address = serving.FindStringSubmatch(n.process.Stderr.String())[1]
 }
 
 // crash kills the server, and starts it again at the same address.
 func (n *node) crash() {
-	n.process.signal(syscall.SIGKILL)
+	n.process.Stop(syscall.SIGKILL)
 	n.start()
 }
 

@@ -93,7 +93,7 @@ func (w workload) turn(b *testing.B, at site) (rate, lag float64) {
 	require.NoError(b, err)
 	until := func(end time.Time) func() bool { return func() bool { return time.Now().Before(end) } }
 	if at.url != "" {
-		defer at.start(b, "-d", dir, "archive", at.url).interrupt()
+		defer at.start(b, "-d", dir, "archive", at.url).Interrupt()
 		await(b, "the archiver", func() bool { return metric(b, db, "foldlog_archive_lag_seconds") >= 0 })
 	}
 	w.write(b, table, random, until(time.Now().Add(time.Second)))

@@ -47,28 +47,30 @@ func killAtRandom(t *testing.T, at site) {
 	began := time.Now()
 	at.run(t, "-d", primary, "archive", at.url, "--once")
 
-	starters := []func() *process{
-		func() *process {
+	starters := []func() *testutil.Process{
+		func() *testutil.Process {
 			return start(t, at.environment("application"), self(t), primary, fmt.Sprint(seed), fmt.Sprint(random.IntN(3) > 0))
 		},
-		func() *process {
+		func() *testutil.Process {
 			return at.start(t, "-d", primary, "archive", at.url, "--every", "20ms", "--base-every", "700ms", "--keep", "2s")
 		},
-		func() *process { return at.start(t, "restore", at.url, standby, "--follow", "--every", "10ms") },
+		func() *testutil.Process {
+			return at.start(t, "restore", at.url, standby, "--follow", "--every", "10ms")
+		},
 	}
 	const writer, archiver, follower = 0, 1, 2
-	running := []*process{starters[writer](), starters[archiver](), starters[follower]().awaitNote("level")}
+	running := []*testutil.Process{starters[writer](), starters[archiver](), starters[follower]().AwaitNote("level")}
 
 	var newest int64
 	restores, journals := 0, 0
 	restore := func(flags ...string) (steps int64) {
 		dir := filepath.Join(t.TempDir(), "restored")
 		p := at.start(t, append([]string{"restore", at.url, dir}, flags...)...)
-		<-p.ended
-		if strings.Contains(p.stderr.String(), "no shipment at or before") {
+		p.Wait()
+		if strings.Contains(p.Stderr.String(), "no shipment at or before") {
 			return -1 // The archive keeps only two seconds.
 		}
-		p.requireStatus(0)
+		p.RequireStatus(0)
 		restores++
 		return stepsIn(t, at, dir, seed)
 	}
@@ -76,9 +78,9 @@ func killAtRandom(t *testing.T, at site) {
 		time.Sleep(time.Duration(random.Int64N(int64(150 * time.Millisecond))))
 		victim := random.IntN(len(running))
 		for _, p := range running {
-			require.True(t, p.running(), "%q: %s", p.cmd.Args[1:], &p.stderr)
+			require.True(t, p.Running(), "%q: %s", p.Cmd.Args[1:], &p.Stderr)
 		}
-		running[victim].kill()
+		running[victim].Stop(os.Kill)
 		if victim == follower {
 			if _, err := os.Stat(filepath.Join(standby, "foldlog.shipment")); err == nil {
 				journals++
@@ -98,11 +100,11 @@ func killAtRandom(t *testing.T, at site) {
 	}
 
 	// Once the writes stop, the archive and the standby have every one.
-	running[writer].awaitNote("stepping").kill()
-	running[archiver].awaitNote("archiving").interrupt()
+	running[writer].AwaitNote("stepping").Stop(os.Kill)
+	running[archiver].AwaitNote("archiving").Interrupt()
 	written := stepsIn(t, at, primary, seed)
 	require.Equal(t, written, restore())
-	running[follower].awaitNote("following").interrupt()
+	running[follower].AwaitNote("following").Interrupt()
 	require.Equal(t, written, stepsIn(t, at, standby, seed))
 	require.Positive(t, newest)
 	t.Logf("%d kills, %d of them in the middle of a standby's shipment; %d restores; %d steps", kills, journals, restores, written)

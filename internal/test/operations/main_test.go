@@ -1,8 +1,6 @@
 package operations
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,13 +8,12 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/internal/tools/cli"
 )
 
@@ -52,45 +49,13 @@ func (s site) environment(role string) []string {
 	return slices.Concat(env, s.env, []string{roleVariable + "=" + role, "GORACE=atexit_sleep_ms=0"})
 }
 
-// A process is a child that the test ends, if it has not ended by then.
-type process struct {
-	tb             testing.TB
-	cmd            *exec.Cmd
-	stdout, stderr output
-	ended          chan struct{}
-}
-
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
-
-func start(tb testing.TB, env []string, program string, args ...string) *process {
+func start(tb testing.TB, env []string, program string, args ...string) *testutil.Process {
 	if runtime.GOOS == "windows" {
 		tb.Skip("needs signals")
 	}
-	p := &process{tb: tb, cmd: exec.Command(program, args...), ended: make(chan struct{})}
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = env, &p.stdout, &p.stderr
-	dieWithParent(p.cmd)
-	require.NoError(tb, p.cmd.Start())
-	go func() {
-		_ = p.cmd.Wait() // The status is in the command.
-		close(p.ended)
-	}()
-	tb.Cleanup(p.kill)
-	return p
+	cmd := exec.Command(program, args...)
+	cmd.Env = env
+	return testutil.Start(tb, cmd)
 }
 
 func self(tb testing.TB) string {
@@ -100,63 +65,14 @@ func self(tb testing.TB) string {
 }
 
 // start runs the command in the background.
-func (s site) start(tb testing.TB, args ...string) *process {
+func (s site) start(tb testing.TB, args ...string) *testutil.Process {
 	return start(tb, s.environment("command"), self(tb), args...)
 }
 
 // run runs the command, which must succeed, and returns its output.
 func (s site) run(tb testing.TB, args ...string) string {
 	tb.Helper()
-	return s.start(tb, args...).requireStatus(0).stdout.String()
-}
-
-func (p *process) running() bool {
-	select {
-	case <-p.ended:
-		return false
-	default:
-		return true
-	}
-}
-
-func (p *process) requireStatus(want int) *process {
-	p.tb.Helper()
-	select {
-	case <-p.ended:
-	case <-time.After(patience):
-		p.tb.Fatalf("%q does not end: %s", p.cmd.Args[1:], &p.stderr)
-	}
-	require.Equal(p.tb, want, p.cmd.ProcessState.ExitCode(), "%q: %s", p.cmd.Args[1:], &p.stderr)
-	return p
-}
-
-func (p *process) signal(sig os.Signal) {
-	if err := p.cmd.Process.Signal(sig); !errors.Is(err, os.ErrProcessDone) {
-		require.NoError(p.tb, err)
-	}
-}
-
-func (p *process) kill() {
-	p.signal(syscall.SIGKILL)
-	<-p.ended
-}
-
-// interrupt is Ctrl-C, after which the process must succeed.
-func (p *process) interrupt() *process {
-	p.tb.Helper()
-	p.signal(os.Interrupt)
-	return p.requireStatus(0)
-}
-
-func (p *process) awaitNote(text string) *process {
-	p.tb.Helper()
-	await(p.tb, text, func() bool {
-		running := p.running()
-		found := strings.Contains(p.stderr.String(), text)
-		require.True(p.tb, found || running, "%q has ended: %s", p.cmd.Args[1:], &p.stderr)
-		return found
-	})
-	return p
+	return s.start(tb, args...).RequireStatus(0).Stdout.String()
 }
 
 func await(tb testing.TB, what string, done func() bool) {

@@ -51,7 +51,7 @@ func newWalk(t *testing.T, at site) *walk {
 func (w *walk) path(name string) string { return filepath.Join(w.root, name) }
 
 // start starts the next command, which must contain some text.
-func (w *walk) start(text string) *process {
+func (w *walk) start(text string) *testutil.Process {
 	w.Helper()
 	require.NotEmpty(w, w.commands)
 	line := w.commands[0]
@@ -66,7 +66,7 @@ func (w *walk) start(text string) *process {
 
 func (w *walk) run(text string) string {
 	w.Helper()
-	return w.start(text).requireStatus(0).stdout.String()
+	return w.start(text).RequireStatus(0).Stdout.String()
 }
 
 // application opens a store and serves its socket until the function that it returns is called.
@@ -105,8 +105,8 @@ func (w *walk) awaitArchived(value string) {
 	await(w, "a shipment of "+value, func() bool {
 		dir := filepath.Join(w.TempDir(), "restored")
 		p := w.at.start(w, "restore", w.at.url, dir)
-		<-p.ended
-		return p.cmd.ProcessState.Success() && w.at.run(w, "-d", dir, "get", "orders", "order/7") == value
+		p.Wait()
+		return p.Cmd.ProcessState.Success() && w.at.run(w, "-d", dir, "get", "orders", "order/7") == value
 	})
 }
 
@@ -133,7 +133,7 @@ func walkThroughManual(t *testing.T, at site) {
 	w.time = time.Now().Format(time.RFC3339Nano)
 	time.Sleep(2 * time.Millisecond)
 	w.put(db, "orders", "order/7", "shipped")
-	require.NotContains(t, archiver.interrupt().stderr.String(), "reading the store's files")
+	require.NotContains(t, archiver.Interrupt().Stderr.String(), "reading the store's files")
 	stopShop()
 
 	// Restore
@@ -144,26 +144,26 @@ func walkThroughManual(t *testing.T, at site) {
 		w.run(way.text)
 		require.Equal(t, way.order, w.order("shop"), way.text)
 	}
-	tooEarly := at.start(t, "restore", at.url, w.path("none"), "--at", "2000-01-01").requireStatus(3)
-	require.Contains(t, tooEarly.stderr.String(), "it has shipments 1 to")
+	tooEarly := at.start(t, "restore", at.url, w.path("none"), "--at", "2000-01-01").RequireStatus(3)
+	require.Contains(t, tooEarly.Stderr.String(), "it has shipments 1 to")
 
 	// The restored store goes on shipping, and gets a standby.
 	db, _ = w.application("shop")
 	archiver = at.start(t, "-d", w.path("shop"), "archive", at.url, "--every", "50ms")
-	standby := w.start("--follow").awaitNote("level")
+	standby := w.start("--follow").AwaitNote("level")
 	require.Equal(t, "off", w.run("get flags"))
 	w.put(db, "orders", "order/7", "delivered")
 	await(t, "the standby", func() bool { return w.order("standby") == "delivered" })
 
 	// Take over
-	require.Contains(t, standby.interrupt().stdout.String(), `"shipment":`)
+	require.Contains(t, standby.Interrupt().Stdout.String(), `"shipment":`)
 	promoted, _ := w.application("standby")
 	w.put(promoted, "orders", "order/7", "returned")
 	successor := w.start("-d /var/lib/standby archive")
 	w.awaitArchived("returned")
 	w.put(db, "orders", "order/7", "too late")
-	require.Contains(t, archiver.requireStatus(4).stderr.String(), "a standby has taken it over")
-	successor.interrupt()
+	require.Contains(t, archiver.RequireStatus(4).Stderr.String(), "a standby has taken it over")
+	successor.Interrupt()
 
 	// Erasure
 	w.put(promoted, "users", "ann", "a secret")

@@ -71,22 +71,22 @@ func outage(t *testing.T, at site, setDown func(bool)) {
 	put(t, db, "t", "k", []byte("before"))
 	archiver := at.start(t, "-d", dir, "archive", at.url, "--every", "20ms")
 	standbyDir := filepath.Join(t.TempDir(), "standby")
-	standby := at.start(t, "restore", at.url, standbyDir, "--follow", "--every", "20ms").awaitNote("level")
+	standby := at.start(t, "restore", at.url, standbyDir, "--follow", "--every", "20ms").AwaitNote("level")
 	require.Zero(t, metric(t, db, "foldlog_archive_failing"))
 
 	setDown(true)
 	began := time.Now()
 	put(t, db, "t", "k", []byte("during"))
-	archiver.awaitNote("shipping fails")
+	archiver.AwaitNote("shipping fails")
 	await(t, "the metrics", func() bool {
 		return metric(t, db, "foldlog_archive_failing") == 1 && time.Since(began) > 300*time.Millisecond
 	})
 	require.Greater(t, metric(t, db, "foldlog_archive_lag_seconds"), 0.25)
 
 	setDown(false)
-	archiver.awaitNote("shipping works again")
+	archiver.AwaitNote("shipping works again")
 	require.Zero(t, metric(t, db, "foldlog_archive_failing"))
 	await(t, "the standby", func() bool { return at.run(t, "-d", standbyDir, "get", "t", "k") == "during" })
-	archiver.interrupt()
-	standby.interrupt()
+	archiver.Interrupt()
+	standby.Interrupt()
 }

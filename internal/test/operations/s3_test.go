@@ -65,7 +65,7 @@ func startServer(tb testing.TB) *server {
 	s.client, err = minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(accessKey, secretKey, ""), Region: region, MaxRetries: 1})
 	require.NoError(tb, err)
 	await(tb, "MinIO", func() bool {
-		require.True(tb, p.running(), "%s %s", &p.stdout, &p.stderr)
+		require.True(tb, p.Running(), "%s %s", &p.Stdout, &p.Stderr)
 		return s.client.MakeBucket(tb.Context(), bucket, minio.MakeBucketOptions{}) == nil
 	})
 
@@ -154,11 +154,11 @@ func TestS3MistakesAreNamed(t *testing.T) {
 	dir := t.TempDir()
 	s.run(t, "-d", dir, "put", "t", "k", "v")
 	once := func(at site, url string, status int) string {
-		return at.start(t, "-d", dir, "archive", url, "--once").requireStatus(status).stderr.String()
+		return at.start(t, "-d", dir, "archive", url, "--once").RequireStatus(status).Stderr.String()
 	}
 	require.Contains(t, once(s.site, "s3://no-such-bucket/shop", 1), "the bucket does not exist")
 	require.Contains(t, once(site{env: append(s.env, "AWS_SECRET_ACCESS_KEY=wrong")}, s.url, 1), "check the credentials")
-	require.Contains(t, s.start(t, "restore", s.url, t.TempDir()).requireStatus(3).stderr.String(), "there is no archive")
+	require.Contains(t, s.start(t, "restore", s.url, t.TempDir()).RequireStatus(3).Stderr.String(), "there is no archive")
 	once(site{env: append(s.env, "AWS_REGION=")}, s.url+"/", 0)
 	require.Contains(t, once(s.site, "s3://"+bucket, 2), "is no archive")
 	once(s.site, s.url+" and more+%20ü", 0)

@@ -7,12 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -62,25 +62,8 @@ func TestReadsWorkBesideAWriterAndWritesAreRefused(t *testing.T) {
 	require.Contains(t, stderr.String(), "locked")
 }
 
-type screen struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *screen) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *screen) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
-}
-
 func TestProgressIsDrawnOnATerminalAloneAndThenErased(t *testing.T) {
-	var file, terminal screen
+	var file, terminal testutil.Output
 	c := newConsole(nil, io.Discard, &terminal)
 	c.errTerminal = true
 	hidden, shown := newConsole(nil, io.Discard, &file).startProgress("working", 200), c.startProgress("working", 200)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/foldlog/foldlog/internal/test/testutil"
 	"github.com/foldlog/foldlog/store"
 )
 
@@ -65,7 +66,7 @@ func TestTailFollowsEveryPartition(t *testing.T) {
 	dir, keys := threePartitions(t)
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	var out screen
+	var out testutil.Output
 	status := make(chan int, 1)
 	go func() { status <- run(ctx, newConsole(nil, &out, io.Discard), []string{"-d", dir, "tail", "-f", "t"}) }()
 	await := func(lines int) {

@@ -1,4 +1,4 @@
-package operations
+package testutil
 
 import (
 	"os/exec"

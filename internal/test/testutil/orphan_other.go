@@ -1,6 +1,6 @@
 //go:build !linux
 
-package operations
+package testutil
 
 import "os/exec"
 
