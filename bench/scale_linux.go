@@ -86,7 +86,7 @@ func scaleTable(measured samples) string {
 		{"follow", "CPU of opening 5,000 tables read-only, against 1,000", times},
 		{"idle", "most descriptors, with 5,000 tables of which one is used", count},
 		{"segments-mappings", "mappings of the process, reading 65,500 segments", count},
-		{"segments-descriptors", "its descriptors", count},
+		{"segments-descriptors", "its descriptors, with `OpenFiles` of 256", count},
 		{"import-cpu", "CPU of importing 3M rows, against 300,000", times},
 		{"import-memory", "its memory, likewise", times},
 	} {

@@ -26,9 +26,11 @@ var storeTrials = map[string]func(dir string) (figures, error){
 	"idle": func(dir string) (figures, error) {
 		return withStore(filepath.Join(dir, "5000"), store.Options{CheckInterval: time.Second}, useOneTable)
 	},
-	"roll":     func(dir string) (figures, error) { return withStore(dir, store.Options{}, writeSegments) },
-	"segments": func(dir string) (figures, error) { return withStore(dir, store.Options{}, readSegments) },
-	"import":   importRows,
+	"roll": func(dir string) (figures, error) { return withStore(dir, store.Options{}, writeSegments) },
+	"segments": func(dir string) (figures, error) {
+		return withStore(dir, store.Options{OpenFiles: fewFiles}, readSegments)
+	},
+	"import": importRows,
 }
 
 func withStore(dir string, opts store.Options, run func(*store.Store) (figures, error)) (figures, error) {

@@ -28,6 +28,9 @@ type layout struct {
 	skewed                             bool
 }
 
+// fewFiles is the default of OpenFiles under a limit of 1,024 descriptors.
+const fewFiles = 256
+
 var shapes = []shape{
 	{"base", "1M keys, as above", layout{tableKeys, keyBytes, valueBytes, batchSize, "", false}.run},
 	{"10m", "10M keys", layout{10 * tableKeys, keyBytes, valueBytes, batchSize, "", false}.run},
@@ -37,10 +40,13 @@ var shapes = []shape{
 	{"large-batches", "batches of 100,000", layout{tableKeys, keyBytes, valueBytes, 100_000, "", false}.run},
 	{"zstd-small", "zstd, 200,000 keys (within the cache)", layout{200_000, keyBytes, valueBytes, batchSize, "zstd", false}.run},
 	{"zstd", "zstd, 1M keys (beyond the cache)", layout{tableKeys, keyBytes, valueBytes, batchSize, "zstd", false}.run},
-	{"alone", "single puts, interval flush", func(dir string) (figures, error) { return singlePuts(dir, 1, 0, false) }},
-	{"scans", "… each followed by a short prefix scan", func(dir string) (figures, error) { return singlePuts(dir, 1, 0, true) }},
-	{"tables", "… over 1,000 tables", func(dir string) (figures, error) { return singlePuts(dir, 1000, 0, false) }},
-	{"subscribers", "… with 1,000 idle subscribers", func(dir string) (figures, error) { return singlePuts(dir, 1, 1000, false) }},
+	{"alone", "single puts, interval flush", func(dir string) (figures, error) { return singlePuts(dir, nil, 1, 0, false) }},
+	{"scans", "… each followed by a short prefix scan", func(dir string) (figures, error) { return singlePuts(dir, nil, 1, 0, true) }},
+	{"tables", "… over 1,000 tables", func(dir string) (figures, error) { return singlePuts(dir, nil, 1000, 0, false) }},
+	{"few-files", "… over 1,000 tables, with `OpenFiles` of 256", func(dir string) (figures, error) {
+		return singlePuts(dir, &store.Options{OpenFiles: fewFiles}, 1000, 0, false)
+	}},
+	{"subscribers", "… with 1,000 idle subscribers", func(dir string) (figures, error) { return singlePuts(dir, nil, 1, 1000, false) }},
 }
 
 func runShapes(dir string) (string, error) {
@@ -130,8 +136,8 @@ func (l layout) read(dir string, cfg store.Config) (figures, error) {
 }
 
 // singlePuts writes new keys to tables in turn. Its subscribers want a prefix that no key has.
-func singlePuts(dir string, tableCount, subscribers int, scans bool) (figures, error) {
-	db, err := store.Open(dir, nil)
+func singlePuts(dir string, opts *store.Options, tableCount, subscribers int, scans bool) (figures, error) {
+	db, err := store.Open(dir, opts)
 	if err != nil {
 		return nil, err
 	}
