@@ -41,22 +41,21 @@ func (o *ScanOptions) bounds() keyindex.Range {
 	return keyindex.Range{From: max(o.Prefix, o.From), To: to, Reverse: o.Reverse}
 }
 
-func (t *Table) scanKeys(scanner *state.Scanner, yield func(Record, error) bool) (err error) {
-	var page []state.Key
-	var r Record
-	for states, more := t.states(), true; more; {
-		page, more, err = scanner.Keys(page[:0])
-		for _, key := range page {
+func (t *Table) scanKeys(scanner *state.Scanner, yield func(Record, error) bool) error {
+	for states := t.states(); ; {
+		names, page, more, err := scanner.Keys()
+		for i := range page {
 			if err := states.Closed(); err != nil {
 				return err
 			}
-			r.Key, r.Offset = key.Name, key.Offset
-			if !yield(r, nil) {
+			if l := &page[i]; !yield(Record{Offset: l.Offset, Key: names[l.Start:l.End]}, nil) {
 				return nil
 			}
 		}
+		if !more {
+			return err
+		}
 	}
-	return err
 }
 
 func (t *Table) scan(s *state.State, asOf state.AsOf, opts ScanOptions, yield func(Record, error) bool) error {

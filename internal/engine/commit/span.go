@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/foldlog/foldlog/internal/base/errs"
-	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
@@ -23,15 +22,15 @@ func (c *checker) verifySpan(want *Span) error {
 	got := Span{From: want.From, To: want.To, Newest: -1}
 	scanner := c.state.Scan(keyindex.Range{From: want.From, To: want.To}, c.state.Now())
 	defer scanner.Close()
-	var page []state.Key
 	for more := true; more && got.Newest <= want.Newest; {
+		var page []keyindex.Listed
 		var err error
-		page, more, err = scanner.Keys(page[:0])
+		_, page, more, err = scanner.Keys()
 		if err != nil {
 			return err
 		}
-		for _, key := range page {
-			got.Keys, got.Newest = got.Keys+1, max(got.Newest, key.Offset)
+		for i := range page {
+			got.Keys, got.Newest = got.Keys+1, max(got.Newest, page[i].Offset)
 		}
 	}
 	if got != *want || c.written.anyIn(want) {

@@ -16,7 +16,6 @@ const (
 	fullPage  = 32
 	keysPage  = 128
 	pageBytes = 256 << 10
-	nameBytes = 4 << 10 // This is about the most that keeping one key keeps alive.
 )
 
 // Scanner visits the keys that have a value, in byte order.
@@ -26,7 +25,6 @@ type Scanner struct {
 	clock    scanClock
 	wanted   keyindex.Range
 	reserved bool
-	named    bool // A page needs its keys.
 
 	index  *keyindex.Index // that keys belongs to
 	keys   *keyindex.Iterator
@@ -34,21 +32,14 @@ type Scanner struct {
 	streak streak
 	done   bool
 
-	size  int
-	page  []listed
-	names []byte // These are the page's keys, where it needs them.
-	next  int
-}
-
-// listed is a key on a page. It ends at nameEnd among the names.
-type listed struct {
-	keyindex.Version
-	nameEnd int
+	page keyindex.Page
+	next int // This is the first entry that has not been fetched.
 }
 
 // Scan returns a scanner, which leaves out foldlog's own keys. The state must stay pinned.
 func (s *State) Scan(wanted keyindex.Range, asOf AsOf) *Scanner {
-	return &Scanner{state: s, asOf: asOf, clock: s.newScanClock(), wanted: wanted, size: firstPage, named: asOf.Time != AnyTime}
+	page := keyindex.Page{Size: firstPage, Named: asOf.Time != AnyTime}
+	return &Scanner{state: s, asOf: asOf, clock: s.newScanClock(), wanted: wanted, page: page}
 }
 
 // Cursors gives use the record of each cursor.
@@ -73,73 +64,65 @@ func PrefixEnd(prefix string) string {
 
 // Page gives use the next few records, and reports whether more may follow.
 func (sc *Scanner) Page(use RecordFunc) (bool, error) {
-	if sc.next == len(sc.page) {
+	page := &sc.page
+	if sc.next == len(page.Entries) {
 		if sc.done {
 			return false, nil
 		}
 		if err := sc.state.withIndex(sc.list); err != nil {
 			return false, err
 		}
-		sc.size = min(2*sc.size, fullPage)
+		page.Size = min(2*page.Size, fullPage)
 		_ = vfs.Guard(sc.locate) // Fetch does without the hints.
 	}
-	if sc.asOf.Time != AnyTime && sc.next < len(sc.page) {
+	if sc.asOf.Time != AnyTime && sc.next < len(page.Entries) {
+		l := &page.Entries[sc.next]
 		sc.next++
-		_, err := sc.state.Get(string(sc.name(sc.next-1)), sc.asOf, use)
+		_, err := sc.state.Get(string(page.Names[l.Start:l.End]), sc.asOf, use)
 		return err == nil, err
 	}
 	err := vfs.Guard(func() error { return sc.fetch(use) })
 	if err != nil {
-		return false, sc.state.asDamage(sc.page[sc.next].Version, err)
+		return false, sc.state.asDamage(page.Entries[sc.next].Version, err)
 	}
 	return true, nil
 }
 
-// Key is a key that has a value, and the offset of that.
-type Key struct {
-	Name   string
-	Offset int64
-}
-
-// Keys is Page for a caller that needs no more than the keys, which it appends to page. Of the present it reads
-// only the records that have a deadline. Of the past, the index may name records that were erased.
-func (sc *Scanner) Keys(page []Key) (_ []Key, more bool, err error) {
+// Keys is Page for a caller that needs no more than the keys and their offsets. The keys lie in names, and the
+// entries last until the next call. Of the present it reads only the records that have a deadline. Of the past, the
+// index may name records that were erased.
+func (sc *Scanner) Keys() (names string, _ []keyindex.Listed, more bool, err error) {
 	if !sc.present() {
-		more, err = sc.Page(func(r batch.Record) { page = append(page, Key{string(r.Key), r.Offset}) })
-		return page, more, err
+		page := keyindex.Page{Named: true}
+		more, err = sc.Page(func(r batch.Record) { page.Add(r.Key, keyindex.Version{Offset: r.Offset}) })
+		return string(page.Names), page.Entries, more, err
 	}
-	sc.named = true
+	page := &sc.page
+	page.Named = true
 	if err := sc.state.withIndex(sc.list); err != nil {
-		return page, false, err
+		return "", nil, false, err
 	}
-	sc.size = min(4*sc.size, keysPage)
-	names, start := string(sc.names), 0 // The keys share one allocation.
-	for i := range sc.page {
-		l, shown := &sc.page[i], true
-		name := names[start:l.nameEnd]
+	page.Size = min(4*page.Size, keysPage)
+	names, kept := string(page.Names), 0
+	for i := range page.Entries {
+		l, shown := &page.Entries[i], true
 		if l.Kind == keyindex.Expiring {
-			shown, err = sc.state.show(name, l.Version, sc.asOf, func(batch.Record) {})
+			shown, err = sc.state.show(names[l.Start:l.End], l.Version, sc.asOf, func(batch.Record) {})
 			if err != nil {
-				return page, false, err
+				break
 			}
 		}
-		if shown {
-			page = append(page, Key{name, l.Offset})
+		if shown && kept < i {
+			page.Entries[kept] = *l
 		}
-		start = l.nameEnd
+		if shown {
+			kept++
+		}
 	}
-	return page, !sc.done, nil
+	return names, page.Entries[:kept], !sc.done && err == nil, err
 }
 
 func (sc *Scanner) present() bool { return sc.asOf.End == sc.state.End && sc.asOf.Time == AnyTime }
-
-func (sc *Scanner) name(i int) []byte {
-	start := 0
-	if i > 0 {
-		start = sc.page[i-1].nameEnd
-	}
-	return sc.names[start:sc.page[i].nameEnd:sc.page[i].nameEnd]
-}
 
 // Close ends the scan, and lets another use its memory. It is optional.
 func (sc *Scanner) Close() {
@@ -173,11 +156,17 @@ func (sc *Scanner) resume(ix *keyindex.Index) bool {
 
 // list fills the page from the index. If it fails, it can be run again on another.
 func (sc *Scanner) list(ix *keyindex.Index) error {
-	sc.page, sc.names, sc.next = sc.page[:0], slices.Grow(sc.names[:0], 1), 0
+	page := &sc.page
+	page.Reset()
+	sc.next = 0
 	more := ix == sc.index || sc.resume(ix)
-	s, present, named := sc.state, sc.present(), sc.named
-	start, log := s.Start(), s.Log()
-	for more && len(sc.page) < sc.size && len(sc.names) < nameBytes {
+	s, present := sc.state, sc.present()
+	start := s.Start()
+	plainFrom := start // No erasure covers a value from here on.
+	if !present {
+		plainFrom = max(start, s.ErasureEnd)
+	}
+	for more && !page.Full() {
 		it := sc.keys
 		more = it.Next()
 		switch v := &it.Version; {
@@ -195,12 +184,10 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 					continue
 				}
 			}
-			if named {
-				sc.names = append(sc.names, it.Key...)
-			} else if v.Generation == partition.NoHint {
-				log.PrefetchLocator(v.Offset)
+			page.Add(it.Key, *v)
+			if !sc.reserved {
+				it.TakePlain(page, plainFrom)
 			}
-			sc.page = append(sc.page, listed{*v, len(sc.names)})
 		case present && !sc.reserved:
 			if vacant, ok := sc.streak.pass(s, it.Key); ok {
 				more = sc.skip(ix, vacant)
@@ -218,8 +205,13 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 // locate gives the page's versions their hints, and starts loading their records. It must run under vfs.Guard.
 func (sc *Scanner) locate() error {
 	log := sc.state.Log()
-	for i := range sc.page {
-		v := &sc.page[i].Version
+	for i := range sc.page.Entries {
+		if v := &sc.page.Entries[i].Version; v.Generation == partition.NoHint {
+			log.PrefetchLocator(v.Offset)
+		}
+	}
+	for i := range sc.page.Entries {
+		v := &sc.page.Entries[i].Version
 		if v.Generation == partition.NoHint {
 			v.Hint, v.Generation = log.Locate(v.Offset, false)
 		} else {
@@ -233,8 +225,8 @@ func (sc *Scanner) locate() error {
 func (sc *Scanner) fetch(use RecordFunc) error {
 	s, log := sc.state, sc.state.Log()
 	var r batch.Record
-	for bytes := 0; sc.next < len(sc.page) && bytes < pageBytes; sc.next++ {
-		v := &sc.page[sc.next].Version
+	for bytes := 0; sc.next < len(sc.page.Entries) && bytes < pageBytes; sc.next++ {
+		v := &sc.page.Entries[sc.next].Version
 		found, err := log.Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
 		switch {
 		case err != nil:

@@ -8,27 +8,70 @@ import (
 	"github.com/foldlog/foldlog/internal/storage/locator"
 )
 
-// A block is entries, by key and then by offset, and a checksum. An entry is one version:
-//
-//   - a uvarint with how many bytes its key shares with the one before, above one of the tags below,
-//   - the rest of the key, and
-//   - a uvarint with its offset above its kind. The offset counts from the run's From, or for sameKey from the
-//     version before.
-//
-// The first entry of a block shares nothing, so that a search can read it alone.
+// A block is versions, by key and then by offset. It has their number, the heads of four columns, the columns, the
+// bytes that each key does not share with the one before, and a checksum. The first key shares nothing, so that a
+// search can read it alone.
 const (
 	blockBytes   = 1 << 10
 	blockEntries = 64 // A seek decodes a whole block.
 
-	sameKey    = 0
-	sameLength = 1
-	newLength  = 2 // The length of the rest follows, as a uvarint.
-	tagBits    = 2
-	kindBits   = 2
-
 	// maxBlockKeyBytes bounds what a block's keys take once they are decoded, beyond the block's own size.
 	maxBlockKeyBytes = 64 << 10
 )
+
+// These are a block's columns.
+const (
+	sharedColumn = iota // how many bytes the key shares with the one before
+	lengthColumn        // of the whole key
+	offsetColumn
+	kindColumn
+	columns
+)
+
+// blockFields are the columns' numbers.
+type blockFields [columns][blockEntries]uint64
+
+// blockHead says where the parts of an encoded block lie.
+type blockHead struct {
+	count   int
+	columns [columns]column
+	keysAt  int
+}
+
+// read reports whether the columns lie within data.
+func (h *blockHead) read(data []byte) bool {
+	if len(data) == 0 || data[0] == 0 || data[0] > blockEntries {
+		return false
+	}
+	at := 1
+	for i := range h.columns {
+		at = h.columns[i].readHead(data, at)
+	}
+	if at < 0 {
+		return false
+	}
+	h.count = int(data[0])
+	for i := range h.columns {
+		c := &h.columns[i]
+		c.start, at = 8*uint(at), at+(h.count*int(c.width)+7)/8
+	}
+	h.keysAt = at
+	return at <= len(data)
+}
+
+// appendBlock encodes the first count of fields, and the keys' own bytes.
+func appendBlock(data []byte, fields *blockFields, count int, keys []byte) []byte {
+	var all [columns]column
+	data = append(data, byte(count))
+	for i := range all {
+		all[i] = columnOf(fields[i][:count])
+		data = all[i].appendHead(data)
+	}
+	for i := range all {
+		data = all[i].appendNumbers(data, fields[i][:count])
+	}
+	return append(data, keys...)
+}
 
 // block is a decoded block, which can be stepped through in either direction.
 type block struct {
@@ -82,69 +125,50 @@ func (r *Run) load(n int64, b *block) error {
 		return err
 	}
 	// The checksum has the block's number, so that no fence can lead to another block.
-	if size <= sumBytes || r.sum(data[:size-sumBytes], -n) != le.Uint32(data[size-sumBytes:]) || !b.decode(data[:size-sumBytes], r.From) {
+	if size <= sumBytes || r.sum(data[:size-sumBytes], -n) != le.Uint32(data[size-sumBytes:]) || !b.decode(data[:size-sumBytes]) {
 		return ErrDamaged
 	}
 	return nil
 }
 
-func (b *block) decode(data []byte, from int64) bool {
-	keys, entries := b.keys, b.entries
-	var e blockEntry
-	for at := 0; at < len(data); {
-		head, next := uvarint(data, at)
-		base := e.offset
-		if tag := head & (1<<tagBits - 1); tag != sameKey {
-			shared, length := head>>tagBits, uint64(e.end-e.start)
+func (b *block) decode(data []byte) bool {
+	var h blockHead
+	if !h.read(data) {
+		return false
+	}
+	var fields blockFields
+	for i := range h.columns {
+		h.columns[i].unpack(data, fields[i][:h.count])
+	}
+	keys, entries, limit := b.keys, slices.Grow(b.entries, h.count)[:h.count], maxBlockKeyBytes+len(data)
+	start, end := 0, 0
+	data = data[h.keysAt:]
+	for i := range min(len(entries), blockEntries) {
+		shared, length, previous := fields[sharedColumn][i], fields[lengthColumn][i], uint64(end-start)
+		if shared != length || length != previous {
 			rest := length - shared
-			if tag != sameLength {
-				rest, next = uvarint(data, next)
-			}
-			if next < 0 || shared > length || rest > uint64(len(data)-next) || len(keys) > maxBlockKeyBytes+len(data) {
+			if shared > min(length, previous) || rest > uint64(len(data)) || end > limit {
 				return false
 			}
-			start := len(keys)
-			keys = appendKey(keys, int(e.start), int(shared), data[next:], int(rest))
-			e.start, e.end, next, base = uint32(start), uint32(len(keys)), next+int(rest), from
+			// Short parts are copied as whole words, which spares two calls.
+			const word = 16
+			if shared <= word && rest <= word && len(data) >= word && cap(keys)-end >= 2*word {
+				keys = keys[:end+2*word]
+				first := [word]byte(keys[start:])
+				*(*[word]byte)(keys[end:]) = first
+				*(*[word]byte)(keys[end+int(shared):]) = [word]byte(data)
+			} else {
+				keys = slices.Grow(keys[:end], int(length)+2*word)
+				keys = append(append(keys, keys[start:][:shared]...), data[:rest]...)
+			}
+			start, end, data = end, end+int(length), data[rest:]
 		}
-		word, next := uvarint(data, next)
-		if next < 0 {
-			return false
-		}
-		e.offset, e.kind, at = base+int64(word>>kindBits), Kind(word&(1<<kindBits-1))+1, next
-		entries = append(entries, e)
+		e := &entries[i]
+		e.offset, e.kind = int64(fields[offsetColumn][i]), Kind(fields[kindColumn][i])
+		e.start, e.end = uint32(start), uint32(end)
 	}
-	b.keys, b.entries = keys, entries
+	b.keys, b.entries = keys[:end], entries
 	return true
-}
-
-// appendKey appends the shared bytes from keys[previous:], and the first rest of data. Short parts are copied
-// as whole words, which spares two calls.
-func appendKey(keys []byte, previous, shared int, data []byte, rest int) []byte {
-	const word = 16
-	n := len(keys)
-	if shared > word || rest > word || len(data) < word || cap(keys)-n < 2*word {
-		keys = slices.Grow(keys, shared+rest+2*word)
-		return append(append(keys, keys[previous:previous+shared]...), data[:rest]...)
-	}
-	keys = keys[:n+2*word]
-	first := [word]byte(keys[previous:])
-	*(*[word]byte)(keys[n:]) = first
-	*(*[word]byte)(keys[n+shared:]) = [word]byte(data)
-	return keys[:n+shared+rest]
-}
-
-// uvarint returns the number at data[at:] and the position after it. A negative position is an error, and
-// passes through.
-func uvarint(data []byte, at int) (n uint64, _ int) {
-	for shift := uint(0); uint(at) < uint(len(data)); shift += 7 {
-		c := data[at]
-		n, at = n|uint64(c&0x7f)<<(shift&63), at+1
-		if c < 0x80 {
-			return n, at
-		}
-	}
-	return 0, -1
 }
 
 // search returns the last block that starts before the given version, or else 0. It checks no block, so the
@@ -165,12 +189,15 @@ func (r *Run) search(key string, offset int64) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		length, at := uvarint(data, 1)
-		if at < 0 || length > uint64(len(data)-at) {
+		var h blockHead
+		if !h.read(data) {
 			return 0, ErrDamaged
 		}
-		word, _ := uvarint(data, at+int(length))
-		if before(data[at:][:length], r.From+int64(word>>kindBits), key, offset) {
+		length := h.columns[lengthColumn].at(data, 0)
+		if length > uint64(len(data)-h.keysAt) {
+			return 0, ErrDamaged
+		}
+		if before(data[h.keysAt:][:length], int64(h.columns[offsetColumn].at(data, 0)), key, offset) {
 			low = mid
 		} else {
 			high = mid

@@ -31,7 +31,10 @@ const (
 )
 
 // slotsFor is how many keys fit a bucket, by the width of their offsets.
-var slotsFor = [...]int64{0, 20, 15, 12, 10, 8, 7, 6, 6}
+func slotsFor(width uint) uint { return 8 * bucketRoom / (8*fingerprintBytes + width) }
+
+// offsetEnd is the bit of a bucket at which a slot's offset ends. The offsets follow the fingerprints.
+func (s *shard) offsetEnd(slot uint) uint { return 8*fingerprintBytes*s.slots + (slot+1)*s.Width }
 
 func fingerprint(hash uint64) uint16 { return max(uint16(hash), 1) }
 
@@ -61,7 +64,7 @@ func (r *Run) probe(s *shard, hash uint64) (int64, error) {
 	if s == nil {
 		return absent, nil
 	}
-	wanted, slots := fingerprint(hash), slotsFor[s.Width]
+	wanted, slots := fingerprint(hash), s.slots
 	for n, probes := s.home(hash), 0; probes < maxProbes; n, probes = s.after(n), probes+1 {
 		bucket, err := r.checked(s.BucketsAt+n*bucketBytes, bucketBytes)
 		if err != nil {
@@ -70,9 +73,7 @@ func (r *Run) probe(s *shard, hash uint64) (int64, error) {
 		for i := range slots {
 			switch le.Uint16(bucket[i*fingerprintBytes:]) {
 			case wanted:
-				// The word ends with the offset, so it lies within the bucket.
-				word := le.Uint64(bucket[slots*fingerprintBytes+(i+1)*s.Width-8:])
-				return (s.Base + int64(word>>(64-8*s.Width))) & math.MaxInt64, nil
+				return (s.Base + int64(bitsBefore(bucket, s.offsetEnd(i), s.Width))) & math.MaxInt64, nil
 			case 0:
 				return absent, nil
 			}
@@ -93,8 +94,9 @@ func (h *Header) buildBuckets(s *shard, keys []hashed, loadPercent int64, table 
 	for _, k := range keys {
 		low, high = min(low, k.offset), max(high, k.offset)
 	}
-	s.Base, s.Width = low, int64(bits.Len64(uint64(high-low)|1)+7)/8
-	s.Buckets = int64(len(keys))*100/(loadPercent*slotsFor[s.Width]) + 1
+	s.Base, s.Width = low, widthFor(uint64(high-low))
+	s.slots = slotsFor(s.Width)
+	s.Buckets = int64(len(keys))*100/(loadPercent*int64(s.slots)) + 1
 	table = append(table[:0], make([]byte, s.Buckets*bucketBytes)...)
 	for i, k := range keys {
 		if i+lookahead < len(keys) {
@@ -109,7 +111,7 @@ func (h *Header) buildBuckets(s *shard, keys []hashed, loadPercent int64, table 
 }
 
 func (s *shard) insert(table []byte, k hashed) {
-	wanted, slots := fingerprint(k.hash), slotsFor[s.Width]
+	wanted, slots := fingerprint(k.hash), s.slots
 	for n, probes := s.home(k.hash), 0; probes < maxProbes; n, probes = s.after(n), probes+1 {
 		bucket := table[n*bucketBytes:][:bucketRoom]
 		for i := range slots {
@@ -118,8 +120,7 @@ func (s *shard) insert(table []byte, k hashed) {
 				return
 			case 0:
 				le.PutUint16(bucket[i*fingerprintBytes:], wanted)
-				word := bucket[slots*fingerprintBytes+(i+1)*s.Width-8:]
-				le.PutUint64(word, le.Uint64(word)|uint64(k.offset-s.Base)<<(64-8*s.Width))
+				putBitsBefore(bucket, s.offsetEnd(i), s.Width, uint64(k.offset-s.Base))
 				return
 			}
 		}

@@ -78,7 +78,7 @@ func FuzzBlock(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		testutil.AllocatesAtMost(t, int64(8<<20+256*len(data)), func() {
 			var b block
-			if b.decode(data, 0) {
+			if b.decode(data) {
 				for i := range b.entries {
 					require.LessOrEqual(t, len(b.keyAt(i)), len(data))
 				}

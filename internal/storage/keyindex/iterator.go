@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
-	"github.com/foldlog/foldlog/internal/storage/partition"
 )
 
 // Range is the keys in [From, To), where a To of "" leaves that side open. Reverse takes the last key first.
@@ -51,7 +50,7 @@ func (ix *Index) Iterate(bounds Range, end int64) *Iterator {
 		it.sources = append(it.sources, s)
 	}
 	for _, r := range ix.Runs {
-		if r.From < end {
+		if r.From < end && !r.endsBefore(bounds.From) {
 			s := runSources.Get().(*source)
 			s.reset(r)
 			s.seekStart(bounds)
@@ -100,9 +99,6 @@ func (c *cursor) seekStart(bounds Range) {
 
 // Next moves to the next key. When it returns false, check Err.
 func (it *Iterator) Next() bool {
-	if it.taken == 1 && it.nextInBlock() {
-		return true
-	}
 	it.Key = nil
 	for ; it.taken > 0; it.taken-- {
 		if i := it.taken - 1; it.step(it.sources[i]) {
@@ -125,32 +121,6 @@ func (it *Iterator) Next() bool {
 			it.Version = it.sources[it.taken].version
 		}
 	}
-	return true
-}
-
-// nextInBlock is Next for the commonest case: the same run has the next key too, alone, in one version, in the block
-// that is loaded. Otherwise it changes nothing.
-func (it *Iterator) nextInBlock() bool {
-	s, b := it.sources[0], &it.bounds
-	after := s.i + 1
-	if b.Reverse {
-		after = s.i - 1
-	}
-	if uint(after) >= uint(len(s.entries)) || !s.valid() || len(s.hints) > 0 {
-		return false
-	}
-	e := &s.entries[s.i]
-	key := s.keys[e.start:e.end]
-	if e.start == s.entries[after].start || e.offset >= it.end || b.excludes(key) {
-		return false
-	}
-	if len(it.sources) > 1 {
-		if order := bytes.Compare(key, it.sources[1].key); order == 0 || order < 0 == b.Reverse {
-			return false
-		}
-	}
-	s.i, it.Key = after, key
-	it.Version = Version{Offset: e.offset, Kind: e.kind, Generation: partition.NoHint}
 	return true
 }
 

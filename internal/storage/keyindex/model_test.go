@@ -178,12 +178,20 @@ func (r *rig) checkRange(keys []string, bounds Range, start, end int64) error {
 	if bounds.Reverse {
 		slices.Reverse(want)
 	}
-	it := r.ix.Iterate(bounds, end)
+	it, page := r.ix.Iterate(bounds, end), Page{Named: true}
 	for it.Next() {
-		if f := seen(it.Version, start); f.kind != 0 && !isDerived(it.Key) {
-			got = append(got, string(it.Key))
-			if want := last(r.facts(string(it.Key), start, end)); f != want {
-				r.tb.Fatalf("%.40q below %d is %v, want %v", it.Key, end, f, want)
+		page.Reset()
+		page.Size = 1 + len(got)%blockEntries
+		page.Add(it.Key, it.Version)
+		it.TakePlain(&page, start)
+		require.LessOrEqual(r.tb, len(page.Entries), page.Size)
+		for _, l := range page.Entries {
+			key := page.Names[l.Start:l.End]
+			if f := seen(l.Version, start); f.kind != 0 && !isDerived(key) {
+				got = append(got, string(key))
+				if want := last(r.facts(string(key), start, end)); f != want {
+					r.tb.Fatalf("%.40q below %d is %v, want %v", key, end, f, want)
+				}
 			}
 		}
 	}

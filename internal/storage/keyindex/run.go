@@ -76,13 +76,25 @@ type shard struct {
 	_msgpack struct{} `msgpack:",as_array"` //nolint:unused // It tells the codec to leave out the fields' names.
 
 	Low        string // No key of the shard is below this, and all of the shard before are.
+	High       string // This is its last key, shortened.
 	FirstBlock int64  // It counts from the start of the run.
 	Blocks     int64
 	FencesAt   int64 // Each block's position is here, and then the end of the last.
 	BucketsAt  int64
 	Buckets    int64
 	Base       int64 // The buckets' offsets count from this,
-	Width      int64 // and have so many bytes.
+	Width      uint  // and have so many bits.
+
+	slots uint // So many keys fit a bucket.
+}
+
+// shorten keeps a long key from making the directory large. It keeps the order of keys, except that some become equal.
+func shorten[K string | []byte](key K) K { return key[:min(len(key), 64)] }
+
+// endsBefore reports whether all of the run's keys are surely below key. Where keys grow with time, that spares a
+// scan the older runs.
+func (r *Run) endsBefore(key string) bool {
+	return len(r.shards) > 0 && r.shards[len(r.shards)-1].High < shorten(key)
 }
 
 // Run is an immutable layer of an index.
@@ -166,11 +178,11 @@ func (r *Run) readHead(f vfs.File, size int64) error {
 	var blocks int64
 	for i := range r.shards {
 		s := &r.shards[i]
-		if s.FirstBlock != blocks || min(s.Blocks, s.Buckets, s.FencesAt, s.BucketsAt, s.Width) < 1 ||
-			max(s.Blocks, s.Buckets, s.FencesAt, s.BucketsAt) > size || s.Width > 8 {
+		if s.FirstBlock != blocks || min(s.Blocks, s.Buckets, s.FencesAt, s.BucketsAt) < 1 ||
+			max(s.Blocks, s.Buckets, s.FencesAt, s.BucketsAt) > size || s.Width > 64 {
 			return fmt.Errorf("%w: its directory contradicts itself", ErrDamaged)
 		}
-		blocks += s.Blocks
+		blocks, s.slots = blocks+s.Blocks, slotsFor(s.Width)
 	}
 	return nil
 }

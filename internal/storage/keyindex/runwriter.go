@@ -2,7 +2,6 @@ package keyindex
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math/bits"
 	"path/filepath"
 	"slices"
@@ -84,14 +83,9 @@ type runWriter struct {
 	buf             []byte // the end of the file
 	flushed, synced int64
 
-	last       []byte // the last key
-	lastOffset int64
-
-	blockAt       int // one above where the open block starts in buf, or 0 if none is open
-	blockFullAt   int // Its first key does not count, or each version of a long key would repeat that.
-	blockKeyBytes int
-	blockFirst    int64 // So many entries came before it.
-	blocks        int64
+	last   []byte // the last key
+	block  openBlock
+	blocks int64
 
 	// These are of the shard that is being written.
 	low    string
@@ -101,39 +95,38 @@ type runWriter struct {
 	shards []shard
 }
 
+// openBlock is the versions that the next block will have.
+type openBlock struct {
+	fields   blockFields
+	count    int
+	keys     []byte // what each key does not share with the one before
+	fullAt   int    // The first key does not count, or each version of a long key would repeat that.
+	keyBytes int    // of the keys, once they are decoded
+}
+
 func (w *runWriter) position() int64 { return w.flushed + int64(len(w.buf)) }
 
 func (w *runWriter) add(key []byte, offset int64, kind Kind) {
-	shared := commonPrefix(w.last, key)
+	b, shared := &w.block, commonPrefix(w.last, key)
 	again := w.Entries > 0 && shared == len(key) && shared == len(w.last)
 	if !again && len(w.keys) == shardKeys {
 		w.finishShard()
 		w.low = string(key[:shared+1])
 	}
-	if w.blockAt > 0 && (len(w.buf) >= w.blockFullAt || w.Entries-w.blockFirst == blockEntries || !again && w.blockKeyBytes >= maxBlockKeyBytes) {
+	if b.count > 0 && (len(b.keys) >= b.fullAt || b.count == blockEntries || !again && b.keyBytes >= maxBlockKeyBytes) {
 		w.finishBlock()
 	}
 	w.noteLast(key, offset, again)
-	buf, base := w.buf, w.From
-	switch {
-	case w.blockAt == 0:
-		w.fences, w.blockAt, w.blockKeyBytes = le.AppendUint64(w.fences, uint64(w.position())), len(buf)+1, 0
-		w.blockFirst = w.Entries
-		buf = append(binary.AppendUvarint(append(buf, newLength), uint64(len(key))), key...)
-		w.blockFullAt = len(buf) + blockBytes
-	case again:
-		buf, base = append(buf, sameKey), w.lastOffset
-	case len(key) == len(w.last):
-		buf = append(binary.AppendUvarint(buf, uint64(shared)<<tagBits|sameLength), key[shared:]...)
-	default:
-		buf = binary.AppendUvarint(binary.AppendUvarint(buf, uint64(shared)<<tagBits|newLength), uint64(len(key)-shared))
-		buf = append(buf, key[shared:]...)
+	if b.count == 0 {
+		shared, b.fullAt = 0, len(key)+blockBytes
 	}
-	w.buf = binary.AppendUvarint(buf, uint64(offset-base)<<kindBits|uint64(kind-1))
-	if !again || w.blockKeyBytes == 0 {
-		w.last, w.blockKeyBytes = append(w.last[:0], key...), w.blockKeyBytes+len(key)
+	if !again || b.count == 0 {
+		b.keys, b.keyBytes, w.last = append(b.keys, key[shared:]...), b.keyBytes+len(key), append(w.last[:0], key...)
 	}
-	w.lastOffset = offset
+	f, i := &b.fields, b.count
+	f[sharedColumn][i], f[lengthColumn][i] = uint64(shared), uint64(len(key))
+	f[offsetColumn][i], f[kindColumn][i] = uint64(offset), uint64(kind)
+	b.count++
 	w.Entries++
 }
 
@@ -165,8 +158,11 @@ func commonPrefix(a, b []byte) (n int) {
 }
 
 func (w *runWriter) finishBlock() {
-	w.buf = le.AppendUint32(w.buf, w.sum(w.buf[w.blockAt-1:], -w.blocks))
-	w.blockAt = 0
+	b, start := &w.block, len(w.buf)
+	w.fences = le.AppendUint64(w.fences, uint64(w.position()))
+	w.buf = appendBlock(w.buf, &b.fields, b.count, b.keys)
+	w.buf = le.AppendUint32(w.buf, w.sum(w.buf[start:], -w.blocks))
+	b.count, b.keys, b.keyBytes = 0, b.keys[:0], 0
 	w.blocks++
 	w.spill()
 }
@@ -174,7 +170,7 @@ func (w *runWriter) finishBlock() {
 func (w *runWriter) finishShard() {
 	w.finishBlock()
 	count := int64(len(w.fences) / 8)
-	s := shard{Low: w.low, FirstBlock: w.blocks - count, Blocks: count, FencesAt: w.position()}
+	s := shard{Low: w.low, High: string(shorten(w.last)), FirstBlock: w.blocks - count, Blocks: count, FencesAt: w.position()}
 	w.buf = le.AppendUint64(append(w.buf, w.fences...), uint64(s.FencesAt))
 	w.buf = append(w.buf, make([]byte, -w.position()&(bucketBytes-1))...)
 	s.BucketsAt = w.position()
@@ -186,7 +182,7 @@ func (w *runWriter) finishShard() {
 	w.shards, w.fences, w.keys = append(w.shards, s), w.fences[:0], w.keys[:0]
 }
 
-// spill writes whole huge pages. No block may be open.
+// spill writes whole huge pages.
 func (w *runWriter) spill() {
 	n := len(w.buf) - len(w.buf)%vfs.HugePage
 	if n == 0 {
