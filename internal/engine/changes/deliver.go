@@ -112,8 +112,8 @@ func (s *Subscription) give(reached int64) error {
 	if err := s.states.Closed(); err != nil {
 		return err
 	}
-	s.at, s.told = s.advance(reached), reached
-	s.event.Next = s.at
+	s.at.advance(s.lineage, reached)
+	s.event.Next, s.told = s.at, reached
 	if !s.yield(&s.event) {
 		return ErrStopped
 	}

@@ -65,8 +65,14 @@ func AtTime(t time.Time) Position {
 	return Position{kind: byTime, at: batch.Millis(t)<<1 | min(int64(t.Nanosecond())%1e6, 1)}
 }
 
-// advance returns p as it is once its reader has reached offset, in a log of the given lineage.
-func (p Position) advance(lineage logmeta.Lineage, offset int64) Position {
+// advanced returns p as it is once its reader has reached offset, in a log of the given lineage.
+func (p Position) advanced(lineage logmeta.Lineage, offset int64) Position {
+	p.advance(lineage, offset)
+	return p
+}
+
+// advance is advanced in place, which a subscription does for each event.
+func (p *Position) advance(lineage logmeta.Lineage, offset int64) {
 	p.at = offset
 	if p.floor <= offset {
 		p.kind, p.floor = anchored, 0
@@ -78,7 +84,6 @@ func (p Position) advance(lineage logmeta.Lineage, offset int64) Position {
 		p.erasedEnd = 0
 	}
 	p.epoch = lineage.At(p.Reach())
-	return p
 }
 
 // holding returns the position of a reader that holds the state of s as of an offset.
@@ -87,7 +92,7 @@ func holding(s *state.State, offset int64) Position {
 	if offset == s.Start() {
 		p.floor = s.Set.Meta.Cleaning.StartFloor()
 	}
-	return p.advance(s.Set.Meta.Lineage, offset)
+	return p.advanced(s.Set.Meta.Lineage, offset)
 }
 
 // Start returns what Oldest is for the log of s. Unlike Oldest, it is a gap once retention has passed it.
@@ -98,7 +103,7 @@ func (p Position) BelongsTo(s *state.State) bool { return s.Log().Holds(p.epoch,
 
 // after returns the position of a reader that wants the records from an offset on, and holds who knows what.
 func after(s *state.State, offset int64) Position {
-	return Position{kind: anchored}.advance(s.Set.Meta.Lineage, offset)
+	return Position{kind: anchored}.advanced(s.Set.Meta.Lineage, offset)
 }
 
 // Offset is the offset of the next record to read. It is 0 for Oldest, and -1 for Current,

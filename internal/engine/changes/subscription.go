@@ -115,7 +115,7 @@ func (s *Subscription) run() error {
 		if err != nil {
 			return err
 		}
-		s.at = s.advance(s.reader.Reached())
+		s.at.advance(s.lineage, s.reader.Reached())
 		s.reached.Store(s.at.at)
 		if err := s.pause(); err != nil {
 			return err
@@ -156,7 +156,7 @@ func (s *Subscription) fill() (bool, error) {
 func (s *Subscription) relyOn(now *state.State) {
 	s.lineage = now.Set.Meta.Lineage
 	s.at.replacedEnd = max(s.at.replacedEnd, now.ReplacedEnd())
-	s.at = s.advance(s.at.at)
+	s.at.advance(s.lineage, s.at.at)
 }
 
 // nextTrim returns the first trim that the reader has not been told of, and where the log ended then.
@@ -192,7 +192,7 @@ func (s *Subscription) resolve(now *state.State) error {
 	case oldest:
 		s.at = holding(now, now.Start())
 	case current:
-		s.at = Position{kind: loading, floor: now.End, extension: extension{start: now.Start()}}.advance(now.Set.Meta.Lineage, now.Start())
+		s.at = Position{kind: loading, floor: now.End, extension: extension{start: now.Start()}}.advanced(now.Set.Meta.Lineage, now.Start())
 	case byTime:
 		offset, err := now.Log().OffsetAt((s.at.at + 1) >> 1)
 		if err != nil {
@@ -212,8 +212,6 @@ func (s *Subscription) resolve(now *state.State) error {
 	}
 	return nil
 }
-
-func (s *Subscription) advance(offset int64) Position { return s.at.advance(s.lineage, offset) }
 
 // pause tells of progress where that is due, and at the end of the log waits for more.
 func (s *Subscription) pause() error {
@@ -244,7 +242,8 @@ func (s *Subscription) pause() error {
 	passed, err := s.states.WaitFor(s.ctx, s.seen, s.Prefix, due)
 	if passed.End > s.at.at {
 		s.lineage = passed.Set.Meta.Lineage
-		s.at, *s.reader = s.advance(passed.End), *partition.NewReader(passed.End)
+		s.at.advance(s.lineage, passed.End)
+		*s.reader = *partition.NewReader(passed.End)
 	}
 	return err
 }

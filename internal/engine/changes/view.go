@@ -52,7 +52,7 @@ func viewAtTime(s *state.State, ms int64) (asOf state.AsOf, next Position, _ err
 	// Times need not rise with offsets, so the view may hold records above later, and has no floor.
 	next = holding(s, later)
 	next.floor = 0
-	return state.AsOf{End: s.End, Time: ms, Clock: state.InstantAt(ms)}, next.advance(s.Set.Meta.Lineage, later), nil
+	return state.AsOf{End: s.End, Time: ms, Clock: state.InstantAt(ms)}, next.advanced(s.Set.Meta.Lineage, later), nil
 }
 
 // trimHasPassed reports whether the log's start has moved past a time: a record of a later time has
