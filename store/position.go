@@ -31,7 +31,7 @@ func (p Position) engine() changes.Position { return changes.Position(p) }
 
 // Offset is the offset of the next record to read. It is 0 for Oldest, and Absent for Current,
 // Newest and AtTime, which have none until a log is asked.
-func (p Position) Offset() int64 { return p.engine().Offset() }
+func (p Position) Offset() int64 { return (*changes.Position)(&p).Offset() }
 
 // String is the text form, which is safe in a URL or an HTTP header. It is "oldest", "current",
 // "newest" or a bare offset's digits; any other form is opaque.

@@ -42,8 +42,7 @@ func (t *Table) SubscribeWith(ctx context.Context, opts SubscribeOptions) iter.S
 			var e Event
 			var slab []byte
 			at, err = engine.Subscribers().Subscribe(ctx, engine.States(), wanted, func(raw *changes.Event) bool {
-				e.Kind, e.Next, e.More = Kind(raw.Kind), Position(raw.Next), raw.More
-				e.Expired, e.Erased = raw.Record.Expires(), raw.Record.Erases()
+				e.Kind, e.More, e.Expired, e.Erased = Kind(raw.Kind), raw.More, raw.Record.Expires(), raw.Record.Erases()
 				switch {
 				case e.Kind != KindPut && e.Kind != KindDelete:
 					e.Record = Record{Offset: raw.Record.Offset}
@@ -52,6 +51,7 @@ func (t *Table) SubscribeWith(ctx context.Context, opts SubscribeOptions) iter.S
 				default:
 					e.load(&raw.Record, nil) // It gets no slab, because a mirror keeps a few of many records for long.
 				}
+				e.Next = Position(*raw.Next)
 				return yield(e, nil)
 			})
 		}

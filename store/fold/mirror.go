@@ -181,7 +181,7 @@ func (m *Mirror[T]) follow(ctx context.Context) error {
 			loaded = true
 		}
 		// A position reaches beyond its offset while its reader lacks records that later ones have replaced.
-		if !loaded || ev.More || changes.Position(ev.Next).Reach() > ev.Next.Offset() {
+		if !loaded || ev.More || (*changes.Position)(&ev.Next).Reach() > ev.Next.Offset() {
 			continue
 		}
 		if err := m.show(pending, ev.Next, first); err != nil {

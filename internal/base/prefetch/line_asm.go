@@ -6,3 +6,9 @@ import "unsafe"
 
 //go:noescape
 func line(p unsafe.Pointer)
+
+//go:noescape
+func threeLines(p unsafe.Pointer)
+
+//go:noescape
+func lines(addresses []uintptr)

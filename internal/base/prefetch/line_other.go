@@ -5,3 +5,7 @@ package prefetch
 import "unsafe"
 
 func line(unsafe.Pointer) {}
+
+func threeLines(unsafe.Pointer) {}
+
+func lines([]uintptr) {}

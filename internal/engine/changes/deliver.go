@@ -113,7 +113,7 @@ func (s *Subscription) give(reached int64) error {
 		return err
 	}
 	s.at.advance(s.lineage, reached)
-	s.event.Next, s.told = s.at, reached
+	s.event.Next, s.told = &s.at, reached
 	if !s.yield(&s.event) {
 		return ErrStopped
 	}

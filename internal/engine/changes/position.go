@@ -108,7 +108,7 @@ func after(s *state.State, offset int64) Position {
 
 // Offset is the offset of the next record to read. It is 0 for Oldest, and -1 for Current,
 // Newest and AtTime, which have none until a log is asked.
-func (p Position) Offset() int64 {
+func (p *Position) Offset() int64 {
 	if p.kind == current || p.kind == newest || p.kind == byTime {
 		return -1
 	}
@@ -116,7 +116,7 @@ func (p Position) Offset() int64 {
 }
 
 // Reach is how far a log must go to have the position.
-func (p Position) Reach() int64 { return max(p.Offset(), p.floor, p.replacedEnd) }
+func (p *Position) Reach() int64 { return max(p.Offset(), p.floor, p.replacedEnd) }
 
 // Ahead reports whether a replica in state s has to catch up before it can have the position.
 func (p Position) Ahead(s *state.State) bool { return p.Reach() > s.End || p.start > s.Start() }

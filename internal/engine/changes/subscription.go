@@ -27,11 +27,11 @@ const (
 	Progress
 )
 
-// Event is one step of a subscription. Its record's bytes are valid only until the next.
+// Event is one step of a subscription. Its position and its record's bytes are valid only until the next.
 type Event struct {
 	Kind   Kind
 	Record batch.Record // Of a kind that has no record, only the offset is set.
-	Next   Position
+	Next   *Position
 	More   bool
 }
 

@@ -117,13 +117,12 @@ func (s *State) getByGuess(key string, clock *Instant, use RecordFunc) (found, s
 			return nil
 		case certainty == keyindex.Unknown || v.Offset < s.Start():
 			return nil
-		case v.Generation == partition.NoHint:
-			v.Hint, v.Generation = s.Log().Locate(v.Offset, true)
-		default:
-			s.Set.Prefetch(v.Offset, v.Hint)
 		}
+		var spot partition.Spot
+		s.Log().Aim(&spot, v.Offset, v.Hint, v.Generation)
+		spot.Prefetch()
 		var r batch.Record
-		fetched, err := s.Log().Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
+		fetched, err := s.Log().FetchSpot(&spot, s.opts.Cache, nil, &r)
 		sure = fetched && r.Key != nil && string(r.Key) == key
 		found = sure && r.Value != nil && (r.Headers == nil || !s.Expired(&r, clock))
 		if found {

@@ -32,8 +32,11 @@ type Scanner struct {
 	streak streak
 	done   bool
 
-	page keyindex.Page
-	next int // This is the first entry that has not been fetched.
+	page  keyindex.Page
+	spots []partition.Spot // These are where the page's records lie.
+	next  int              // This is the first entry that has not been fetched.
+
+	scratch [256]byte
 }
 
 // Scan returns a scanner, which leaves out foldlog's own keys. The state must stay pinned.
@@ -83,7 +86,7 @@ func (sc *Scanner) Page(use RecordFunc) (bool, error) {
 	}
 	err := vfs.Guard(func() error { return sc.fetch(use) })
 	if err != nil {
-		return false, sc.state.asDamage(page.Entries[sc.next].Version, err)
+		return false, sc.state.asDamage(sc.current(), err)
 	}
 	return true, nil
 }
@@ -202,23 +205,22 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 	return nil
 }
 
-// locate gives the page's versions their hints, and starts loading their records. It must run under vfs.Guard.
+// locate starts loading the page's records. It must run under vfs.Guard, and has set every spot before it can fault.
 func (sc *Scanner) locate() error {
-	log := sc.state.Log()
-	for i := range sc.page.Entries {
-		if v := &sc.page.Entries[i].Version; v.Generation == partition.NoHint {
-			log.PrefetchLocator(v.Offset)
-		}
+	log, page := sc.state.Log(), sc.page.Entries
+	sc.spots = slices.Grow(sc.spots[:0], len(page))[:len(page)]
+	for i := range page {
+		log.Aim(&sc.spots[i], page[i].Offset, page[i].Hint, page[i].Generation)
 	}
-	for i := range sc.page.Entries {
-		v := &sc.page.Entries[i].Version
-		if v.Generation == partition.NoHint {
-			v.Hint, v.Generation = log.Locate(v.Offset, false)
-		} else {
-			log.Prefetch(v.Offset, v.Hint)
-		}
-	}
+	partition.PrefetchAll(sc.spots)
 	return nil
+}
+
+// current returns the version that is being fetched, with its hint, for an error to name the place.
+func (sc *Scanner) current() keyindex.Version {
+	v := sc.page.Entries[sc.next].Version
+	v.Hint = sc.spots[sc.next].Hint()
+	return v
 }
 
 // fetch must run under vfs.Guard.
@@ -226,13 +228,12 @@ func (sc *Scanner) fetch(use RecordFunc) error {
 	s, log := sc.state, sc.state.Log()
 	var r batch.Record
 	for bytes := 0; sc.next < len(sc.page.Entries) && bytes < pageBytes; sc.next++ {
-		v := &sc.page.Entries[sc.next].Version
-		found, err := log.Fetch(v.Offset, v.Hint, v.Generation, s.opts.Cache, &r)
+		found, err := log.FetchSpot(&sc.spots[sc.next], s.opts.Cache, sc.scratch[:], &r)
 		switch {
 		case err != nil:
 			return err
 		case !found && sc.present():
-			return s.missing(*v)
+			return s.missing(sc.current())
 		case found && (r.Headers == nil || !sc.expired(&r)):
 			use(r)
 			bytes += len(r.Value)

@@ -64,22 +64,41 @@ func (r *Run) probe(s *shard, hash uint64) (int64, error) {
 	if s == nil {
 		return absent, nil
 	}
-	wanted, slots := fingerprint(hash), s.slots
 	for n, probes := s.home(hash), 0; probes < maxProbes; n, probes = s.after(n), probes+1 {
 		bucket, err := r.checked(s.BucketsAt+n*bucketBytes, bucketBytes)
 		if err != nil {
 			return 0, err
 		}
-		for i := range slots {
-			switch le.Uint16(bucket[i*fingerprintBytes:]) {
-			case wanted:
-				return (s.Base + int64(bitsBefore(bucket, s.offsetEnd(i), s.Width))) & math.MaxInt64, nil
-			case 0:
-				return absent, nil
-			}
+		if i := s.slotOf(bucket, fingerprint(hash)); i < s.slots {
+			return (s.Base + int64(bitsBefore(bucket, s.offsetEnd(i), s.Width))) & math.MaxInt64, nil
+		}
+		if s.hasRoom(bucket) {
+			return absent, nil
 		}
 	}
 	return crowded, nil
+}
+
+// slotOf returns the first slot that has a fingerprint, or else at least their number. It compares four at a time, with
+// no branch on the data, which would be mispredicted just when the bucket has come from memory.
+func (s *shard) slotOf(bucket []byte, wanted uint16) uint {
+	const (
+		ones, lowBits, highBits = 0x0001_0001_0001_0001, 0x7fff_7fff_7fff_7fff, 0x8000_8000_8000_8000
+		gather                  = 1<<45 | 1<<30 | 1<<15 | 1 // It moves the four high bits side by side, to the top.
+	)
+	var found uint64
+	whole := (*[bucketBytes]byte)(bucket[:bucketBytes])
+	for i := uint(0); i < s.slots; i += 4 {
+		differing := le.Uint64(whole[i*fingerprintBytes&56:]) ^ uint64(wanted)*ones
+		same := ^(differing&lowBits + lowBits | differing) & highBits
+		found |= same * gather >> 60 << (i & 63)
+	}
+	return uint(bits.TrailingZeros64(found))
+}
+
+// hasRoom goes by the last slot, since they fill in order.
+func (s *shard) hasRoom(bucket []byte) bool {
+	return le.Uint16(bucket[(s.slots-1)*fingerprintBytes:]) == 0
 }
 
 // hashed is a key on its way into a shard's table.
@@ -111,18 +130,15 @@ func (h *Header) buildBuckets(s *shard, keys []hashed, loadPercent int64, table 
 }
 
 func (s *shard) insert(table []byte, k hashed) {
-	wanted, slots := fingerprint(k.hash), s.slots
 	for n, probes := s.home(k.hash), 0; probes < maxProbes; n, probes = s.after(n), probes+1 {
-		bucket := table[n*bucketBytes:][:bucketRoom]
-		for i := range slots {
-			switch le.Uint16(bucket[i*fingerprintBytes:]) {
-			case wanted:
-				return
-			case 0:
-				le.PutUint16(bucket[i*fingerprintBytes:], wanted)
-				putBitsBefore(bucket, s.offsetEnd(i), s.Width, uint64(k.offset-s.Base))
-				return
-			}
+		bucket := table[n*bucketBytes:][:bucketBytes]
+		if s.slotOf(bucket, fingerprint(k.hash)) < s.slots {
+			return
+		}
+		if i := s.slotOf(bucket, 0); i < s.slots {
+			le.PutUint16(bucket[i*fingerprintBytes:], fingerprint(k.hash))
+			putBitsBefore(bucket, s.offsetEnd(i), s.Width, uint64(k.offset-s.Base))
+			return
 		}
 	}
 }

@@ -49,6 +49,16 @@ func (d *Memtable) within(ids []uint32, bounds Range) []uint32 {
 	return ids[:find(bounds.To)]
 }
 
+// headOf returns a key's first eight bytes, padded with zeros. Keys whose heads differ are in the order of those.
+func headOf(key string) uint64 {
+	if len(key) >= 8 {
+		return binary.BigEndian.Uint64([]byte(key[:8]))
+	}
+	var head [8]byte
+	copy(head[:], key)
+	return binary.BigEndian.Uint64(head[:])
+}
+
 type sortKey struct {
 	head uint64 // eight bytes of the key, which decide most comparisons without a cache miss
 	id   uint32
@@ -72,12 +82,8 @@ func (d *Memtable) sortFrom(keys, scratch []sortKey, depth int) {
 	const few = 8
 	longer := false
 	for i := range keys {
-		var head [8]byte
-		if key := d.key(keys[i].id); len(key) > depth {
-			copy(head[:], key[depth:])
-			longer = true
-		}
-		keys[i].head = binary.BigEndian.Uint64(head[:])
+		key := d.key(keys[i].id)
+		keys[i].head, longer = headOf(view(key[min(depth, len(key)):])), longer || len(key) > depth
 	}
 	if !longer || len(keys) <= few {
 		slices.SortFunc(keys, func(a, b sortKey) int { return bytes.Compare(d.key(a.id), d.key(b.id)) })

@@ -3,6 +3,7 @@ package keyindex
 import (
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
@@ -85,7 +86,8 @@ type shard struct {
 	Base       int64 // The buckets' offsets count from this,
 	Width      uint  // and have so many bits.
 
-	slots uint // So many keys fit a bucket.
+	slots   uint // So many keys fit a bucket.
+	lowHead uint64
 }
 
 // shorten keeps a long key from making the directory large. It keeps the order of keys, except that some become equal.
@@ -182,7 +184,7 @@ func (r *Run) readHead(f vfs.File, size int64) error {
 			max(s.Blocks, s.Buckets, s.FencesAt, s.BucketsAt) > size || s.Width > 64 {
 			return fmt.Errorf("%w: its directory contradicts itself", ErrDamaged)
 		}
-		blocks, s.slots = blocks+s.Blocks, slotsFor(s.Width)
+		blocks, s.slots, s.lowHead = blocks+s.Blocks, slotsFor(s.Width), headOf(s.Low)
 	}
 	return nil
 }
@@ -216,13 +218,15 @@ func (r *Run) shardOf(key string) *shard {
 	if len(r.shards) == 0 {
 		return nil
 	}
-	low, high := 0, len(r.shards)
-	for high-low > 1 {
-		if mid := (low + high) / 2; r.shards[mid].Low <= key {
-			low = mid
-		} else {
-			high = mid
+	// The keys' heads mostly decide, and then without a branch on the data.
+	low, head := 0, headOf(key)
+	for n := len(r.shards); n > 1; n -= n / 2 {
+		mid := &r.shards[low+n/2]
+		_, below := bits.Sub64(head, mid.lowHead, 0)
+		if head == mid.lowHead && key < mid.Low {
+			below = 1
 		}
+		low += n / 2 & int(below-1)
 	}
 	return &r.shards[low]
 }

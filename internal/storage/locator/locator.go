@@ -11,7 +11,6 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/foldlog/foldlog/internal/base/prefetch"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
@@ -80,13 +79,13 @@ func (h *Header) sum(line []byte, n int64) uint32 {
 type Locator struct {
 	Header
 	region *vfs.Region
-	// density is the lines for each offset, times 2^32.
-	density uint64
+	// density is the lines for each offset, times 2^32, and stride the segment's bytes for each.
+	density, stride uint64
 }
 
 func newLocator(h Header, region *vfs.Region) *Locator {
 	span := uint64(max(h.End-h.First, 1))
-	return &Locator{Header: h, region: region, density: (uint64(h.Lines)<<32 + span - 1) / span}
+	return &Locator{Header: h, region: region, density: (uint64(h.Lines)<<32 + span - 1) / span, stride: uint64(h.Size) << 32 / span}
 }
 
 // Covers reports whether the locator knows of an offset, or of its absence.
@@ -97,14 +96,14 @@ func (l *Locator) guess(offset int64) int64 {
 	return min(int64(uint64(offset-l.First)*l.density>>32), l.Lines-1)
 }
 
-// Prefetch starts loading the line that Find will probably need.
-func (l *Locator) Prefetch(offset int64) {
-	prefetch.Bytes(l.region.Memory(), headerBytes+l.guess(offset)*lineBytes)
+// Line returns where the line lies that Find will probably need, for prefetching.
+func (l *Locator) Line(offset int64) (memory []byte, at int64) {
+	return l.region.Memory(), headerBytes + l.guess(offset)*lineBytes
 }
 
 // GuessPosition is where a record lies if all are of one size.
 func (l *Locator) GuessPosition(offset int64) int64 {
-	return (offset - l.First) * l.Size / max(l.End-l.First, 1)
+	return int64(uint64(offset-l.First) * l.stride >> 32)
 }
 
 // Find returns a record's hint, and must run under vfs.Guard. It checks nothing, since a wrong hint fails the

@@ -59,13 +59,11 @@ func (s *SegmentSet) Active() *segment.Segment { return s.Segments[len(s.Segment
 
 // Find returns the index of the last segment whose base is at most offset, or else 0.
 func (s *SegmentSet) Find(offset int64) int {
-	low, high := 0, len(s.Segments)
-	for high-low > 1 {
-		if mid := (low + high) / 2; s.Segments[mid].Base <= offset {
-			low = mid
-		} else {
-			high = mid
-		}
+	// The search has no branch on the data, which a random read would mispredict every other time.
+	low, offset := 0, max(offset, 0)
+	for n := len(s.Segments); n > 1; n -= n / 2 {
+		reached := ^(offset - s.Segments[low+n/2].Base) >> 63
+		low += n / 2 & int(reached)
 	}
 	return low
 }

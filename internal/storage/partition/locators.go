@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/foldlog/foldlog/internal/base/budget"
-	"github.com/foldlog/foldlog/internal/base/prefetch"
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
 	"github.com/foldlog/foldlog/internal/storage/locator"
@@ -46,35 +45,6 @@ func (e Extent) locatorFits(seg *segment.Segment) func(*locator.Header) bool {
 		}
 		return sum.Generation == 0 && e.Meta.Lineage.Holds(h.Epoch, h.End, sum.End)
 	}
-}
-
-// PrefetchLocator starts loading what Locate will need.
-func (e Extent) PrefetchLocator(offset int64) {
-	if l := e.Segments[e.Find(offset)].Locator.Current(); l.Covers(offset) {
-		l.Prefetch(offset)
-	}
-}
-
-// Locate returns a hint for Fetch and its generation, or NoHint. It starts loading the record, and must run under
-// vfs.Guard. With guess it first starts loading the place where the record probably is, so that the two cache misses overlap.
-func (e Extent) Locate(offset int64, guess bool) (locator.Hint, int64) {
-	seg := e.Segments[e.Find(offset)]
-	l := seg.Locator.Current()
-	if !l.Covers(offset) {
-		return locator.Hint{}, NoHint
-	}
-	if guess {
-		l.Prefetch(offset)
-		prefetchLines(seg.Memory(), l.GuessPosition(offset))
-	}
-	hint, found := l.Find(offset)
-	if !found {
-		return hint, NoHint
-	}
-	memory := seg.Memory()
-	prefetch.Bytes(memory, int64(hint.Batch))
-	prefetchLines(memory, int64(hint.Position()))
-	return hint, seg.Generation
 }
 
 // MayHave is false only if the log surely lacks a record that it once had. It reads no segment. It takes
