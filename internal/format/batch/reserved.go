@@ -1,5 +1,7 @@
 package batch
 
+import "bytes"
+
 // ReservedPrefix starts the record keys and the header keys that belong to foldlog itself.
 const ReservedPrefix = "\x00foldlog/"
 
@@ -17,6 +19,29 @@ const expiredHeader = ReservedPrefix + "expired"
 // Reserved reports whether a key belongs to foldlog itself.
 func Reserved[K string | []byte](key K) bool {
 	return len(key) >= len(ReservedPrefix) && key[0] == 0 && string(key[:len(ReservedPrefix)]) == ReservedPrefix
+}
+
+// reservedMark is in every reserved key and header. It lacks the prefix's zero byte, at which a
+// search would stop several times in each record.
+var reservedMark = []byte(ReservedPrefix[1:])
+
+// MayHaveReserved is false only if no record of b has a reserved key or header. It steps over the
+// values of short records, and searches whatever follows the first record of another kind.
+func (b Batch) MayHaveReserved() bool {
+	if b.Codec() != None {
+		return true
+	}
+	var r Record
+	for rest := b[HeaderSize:]; ; {
+		size, _, _ := decodeShort(rest, &r)
+		if size == 0 {
+			return bytes.Contains(rest, reservedMark)
+		}
+		if Reserved(r.Key) {
+			return true
+		}
+		rest = rest[size:]
+	}
 }
 
 // Erases reports whether r is an erasure.

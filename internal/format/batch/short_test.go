@@ -62,3 +62,24 @@ func FuzzShortDecoder(f *testing.F) {
 	f.Add(encodeOne(&Record{Offset: 70, Time: -3, Key: []byte("key"), Value: make([]byte, 100)}))
 	f.Fuzz(func(t *testing.T, data []byte) { tookShortcut(t, data) })
 }
+
+func TestAReservedKeyOrHeaderIsSuspectedWhereverItLies(t *testing.T) {
+	short, long := Record{Key: []byte("k"), Value: make([]byte, 100)}, Record{Key: []byte("k"), Value: make([]byte, 10_000)}
+	cursor, erasure := Record{Key: []byte(CursorPrefix + "c"), Value: []byte("v")}, Record{Key: []byte("k"), Headers: EraseHeaders}
+	expiring := Record{Key: []byte("k"), Value: []byte("v"), Headers: Headers(nil).WithDeadline(1)}
+	kinds := []Record{short, long, {Key: []byte("k")}, {Value: []byte("v")}, cursor, erasure, expiring}
+	const plainKinds = 4
+	for n := range len(kinds) * len(kinds) * len(kinds) {
+		var w Builder
+		w.Reset(0, None)
+		reserved := false
+		for offset, rest := int64(0), n; offset < 3; offset, rest = offset+1, rest/len(kinds) {
+			r := kinds[rest%len(kinds)]
+			r.Offset, reserved = offset, reserved || rest%len(kinds) >= plainKinds
+			w.Add(&r)
+		}
+		b, err := w.Finish()
+		require.NoError(t, err)
+		require.Equal(t, reserved, b.MayHaveReserved(), "combination %d", n)
+	}
+}

@@ -107,7 +107,11 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 			if g.starved && g.size == 0 {
 				_ = c.makeRoom(ctx) // for the next fetch; the end of ctx shows at the next read
 			}
-			return c.send(ctx, c.encodeFetch(r, 0, f.topics)...)
+			if err := c.send(ctx, c.encodeFetch(r, 0, f.topics)...); err != nil {
+				return err
+			}
+			f.each(func(_ string, p *fetchPartition) { c.checkAhead(p) })
+			return nil
 		}
 		seen := map[*table.Table]*state.State{}
 		f.each(func(_ string, p *fetchPartition) {
@@ -138,6 +142,22 @@ func (c *conn) gather(f *fetchRequest) *fetchBuilder {
 		}
 	})
 	return g
+}
+
+// checkAhead checks what a consumer that is behind will ask for next, while it takes in the answer p. It
+// follows only an answer that was one range of a file, since nothing is remembered of batches that are copied.
+func (c *conn) checkAhead(p *fetchPartition) {
+	if len(p.pieces) != 1 || p.pieces[0].segment == nil || c.in.Buffered() > 0 {
+		return
+	}
+	sent := p.pieces[0]
+	checked, ok := p.served.clean.from(p.state, sent.segment, sent.position)
+	lack := sent.position + 2*int64(len(sent.bytes)) - checked.Position
+	if ok && lack > 0 && checked.Offset < p.state.End {
+		g := fetchBuilder{conn: c, room: lack}
+		// The next fetch meets any error again.
+		_, _ = g.read(&fetchPartition{served: p.served, state: p.state, offset: checked.Offset, maxBytes: lack})
+	}
 }
 
 // awaitAny returns when a table's state is no longer the one seen, or at the deadline.

@@ -242,6 +242,23 @@ func TestDamagedBatchIsNeverSent(t *testing.T) {
 	n.awaitLog("foldlog repair")
 }
 
+func TestAConsumerThatIsBehindFindsItsNextBatchesChecked(t *testing.T) {
+	n := startNode(t)
+	for range 20 {
+		put(t, n.table("t", nil), "k", strings.Repeat("v", 1000))
+	}
+	w := n.dial()
+	_, next := recordsIn(t, w.fetch(fetchOf("t", 0, 5500)), 0)
+	require.EqualValues(t, 5, next)
+	w.requireOpen() // Its answer comes after the check.
+
+	p, state, err := n.catalog.pin("t", 0)
+	require.NoError(t, err)
+	defer state.Release()
+	checked, _ := p.clean.from(state, state.Set.Active(), 0)
+	assert.EqualValues(t, 10, checked.Offset)
+}
+
 func TestPinnedSegmentIsNotConfusedWithItsSuccessor(t *testing.T) {
 	n := startNode(t)
 	table := n.table("t", nil)

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"errors"
 	"sync"
 
@@ -9,13 +8,9 @@ import (
 	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
-// reservedMark is in every reserved key and header. It lacks the prefix's zero byte, at which a
-// search would stop several times in each record.
-var reservedMark = []byte(batch.ReservedPrefix[1:])
-
-// plainlyVisible reports, without decoding b, that it has nothing to hide. False proves nothing.
+// plainlyVisible reports cheaply that b has nothing to hide. False proves nothing.
 func plainlyVisible(state *state.State, b batch.Batch) bool {
-	return b.Codec() == batch.None && state.HidesOnlyInternal(b.BaseOffset()) && !bytes.Contains(b, reservedMark)
+	return state.HidesOnlyInternal(b.BaseOffset()) && !b.MayHaveReserved()
 }
 
 // batchFilter takes out of batches what clients may not see.
