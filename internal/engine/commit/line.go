@@ -5,15 +5,25 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // maxGroupBytes bounds what one leader takes on, beyond its own write.
 const maxGroupBytes = 16 << 20
 
+// These are the states of a line.
+const (
+	idle    = iota
+	alone   // It has a leader, and no one waits.
+	crowded // It has a leader, and others may wait.
+)
+
 // line is the writers that wait for their turn. It forms them into groups, one at a time.
 type line struct {
+	// state lets a lone writer come and go without the lock. Only under that does it become or stop being crowded.
+	state atomic.Int32
+
 	mu      sync.Mutex // It is never held across I/O.
-	led     bool
 	waiting []*Write
 
 	// Only the leader uses these.
@@ -24,11 +34,14 @@ type line struct {
 // join returns the group that w is to lead, which begins with w. It returns nil once another leader
 // has decided w, or ctx has ended while it waited.
 func (l *line) join(ctx context.Context, w *Write) []*Write {
+	leads := l.state.CompareAndSwap(idle, alone)
+	if leads {
+		return l.take(w)
+	}
 	l.mu.Lock()
-	w.lead = !l.led
-	leads := w.lead
-	l.led = true
+	leads = l.state.Swap(crowded) == idle
 	if !leads {
+		w.lead = false
 		if w.turn == nil {
 			w.turn = make(chan struct{}, 1)
 		}
@@ -66,7 +79,7 @@ func (l *line) await(ctx context.Context, w *Write) bool {
 // take returns the leader's write and those queued behind it.
 func (l *line) take(leader *Write) []*Write {
 	l.group = append(l.group[:0], leader)
-	for bytes := 0; ; {
+	for bytes := 0; l.lastSize > 1 || l.state.Load() == crowded; {
 		l.mu.Lock()
 		n := 0
 		for ; n < len(l.waiting) && bytes < maxGroupBytes; n++ {
@@ -93,13 +106,18 @@ func (l *line) handOver(group []*Write) {
 		w.turn <- struct{}{}
 	}
 	clear(group)
+	left := l.state.CompareAndSwap(alone, idle)
+	if left {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.led = len(l.waiting) > 0
-	if l.led {
-		next := l.waiting[0]
-		l.waiting = slices.Delete(l.waiting, 0, 1)
-		next.lead = true
-		next.turn <- struct{}{}
+	if len(l.waiting) == 0 {
+		l.state.Store(idle)
+		return
 	}
+	next := l.waiting[0]
+	l.waiting = slices.Delete(l.waiting, 0, 1)
+	next.lead = true
+	next.turn <- struct{}{}
 }
