@@ -15,6 +15,15 @@ type keyCount struct {
 // CountKeys returns the number of keys that have a value in s, which must be a pinned state of m.
 func (m *Machine) CountKeys(s *State) (int64, error) { return m.keyCount.count(s) }
 
+// AllLive reports whether each offset so far is known to be a key's value in s, which must be a pinned state of m.
+func (m *Machine) AllLive(s *State) bool {
+	if s.Start() > 0 || s.index.Load().HasDeadRecords() {
+		return false
+	}
+	keys, err := m.CountKeys(s)
+	return err == nil && keys == s.End
+}
+
 func (c *keyCount) count(s *State) (n int64, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

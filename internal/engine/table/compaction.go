@@ -145,12 +145,7 @@ func (c *compaction) allRecordsLive() bool {
 		return false
 	}
 	defer s.Release()
-	if s.Start() > 0 || s.End < large || s.Set.Meta.Generation > 0 {
-		return false
-	}
-	// The log has never lost a record, so each offset is a live key's only if there are as many.
-	keys, err := c.states.CountKeys(s)
-	return err == nil && keys == s.End
+	return s.End >= large && s.Set.Meta.Generation == 0 && c.states.AllLive(s)
 }
 
 // updateIndex follows a cleaning. Unless it is forced, it rewrites runs only where a key has to leave them.

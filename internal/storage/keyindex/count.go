@@ -21,6 +21,13 @@ func knownLive(runs []*Run, start int64) (int64, bool) {
 	return count.keys, count.start == start
 }
 
+// HasDeadRecords reports whether the runs' count shows an offset that is no key's value, in a log that begins
+// at 0. It reads nothing, and false proves nothing.
+func (ix *Index) HasDeadRecords() bool {
+	live, known := knownLive(ix.Runs, 0)
+	return known && live < ix.RunsEnd()
+}
+
 // A tally works out a new run's count from that of the runs before it, by looking up each of its keys there.
 // Those come in order, so the lookups move forward through each run. They go in groups, whose cache misses overlap.
 type tally struct {
