@@ -7,6 +7,8 @@ import (
 
 	"github.com/edsrzf/mmap-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/foldlog/foldlog/internal/base/prefetch"
 )
 
 // Window is offered on ext4 and tmpfs, on which it is tested. They have set room aside for each byte that has
@@ -32,7 +34,13 @@ type osWindow struct {
 }
 
 func (w *osWindow) Write(p []byte, position int64) error {
-	return Guard(func() error { copy(w.bytes[position-w.start:][:len(p)], p); return nil })
+	// The next lock would wait for a copy that misses the cache, so this asks for what later writes will reach.
+	const ahead, cacheLine = 1 << 10, 64
+	at := position - w.start
+	for i := int64(0); i < min(int64(len(p)), ahead); i += cacheLine {
+		prefetch.Bytes(w.bytes, at+ahead+i)
+	}
+	return Guard(func() error { copy(w.bytes[at:][:len(p)], p); return nil })
 }
 
 func (w *osWindow) Close() error { return w.bytes.Unmap() }

@@ -224,7 +224,8 @@ func (a *appender) syncLocked(t *tail) error {
 	if err := a.syncer.sync(t); err != nil {
 		return err
 	}
-	a.unsyncedRecords, a.window.writes = 0, min(a.window.writes, 0)
+	a.unsyncedRecords = 0
+	a.window.noteSync()
 	return nil
 }
 
@@ -240,7 +241,8 @@ func (a *appender) syncTailLocked() error {
 func (a *appender) takeUnsynced() tail {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.unsyncedRecords, a.window.writes = 0, min(a.window.writes, 0)
+	a.unsyncedRecords = 0
+	a.window.noteSync()
 	a.syncer.unsynced.clear()
 	return a.tail
 }

@@ -3,6 +3,7 @@ package partition
 import (
 	"cmp"
 	"errors"
+	"math/bits"
 
 	"github.com/foldlog/foldlog/internal/base/budget"
 	"github.com/foldlog/foldlog/internal/base/vfs"
@@ -22,12 +23,17 @@ type window struct {
 	vfs.Window
 	end         int64
 	writes      int64 // These have gone without one since the last sync, or the last try for one.
+	bytes       int64 // So many have been written since the last sync.
 	unsupported bool  // The file system, or the store's limit on mappings, has refused one.
 }
+
+// noteSync starts the counts anew, but for a pause after a window was refused.
+func (w *window) noteSync() { w.writes, w.bytes = min(w.writes, 0), 0 }
 
 // writeTailLocked writes data after the tail, through a window if that pays and works.
 func (a *appender) writeTailLocked(data []byte, syncs bool) error {
 	w, end := &a.window, a.tail.Size+int64(len(data))
+	w.bytes += int64(len(data))
 	small := !syncs && len(data) <= maxWindowWrite
 	if w.Window != nil && (end > w.end || !small) {
 		a.closeWindowLocked()
@@ -55,7 +61,10 @@ func (a *appender) tryWindowLocked(needed int64) {
 	if w.writes < cmp.Or(a.WindowAfter, windowAfter) || a.roomIsShort() {
 		return
 	}
-	end := min(a.tail.Size+min(a.appendedBytes, maxZeros), a.segments.current().Settings.SegmentBytes)
+	// A sync writes out whole pages of the system's cache, and these are as large as the steps. So only a writer that
+	// gets through huge pages between two syncs is given them.
+	step := min(int64(1)<<bits.Len64(uint64(w.bytes)), vfs.HugePage)
+	end := min(needed+step-needed%step, a.segments.current().Settings.SegmentBytes)
 	if end >= needed && !w.unsupported && a.zeroThroughLocked(end) {
 		var err error
 		w.Window, err = a.tail.file.Window(a.tail.Size, end-a.tail.Size)

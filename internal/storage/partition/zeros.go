@@ -1,5 +1,7 @@
 package partition
 
+import "github.com/foldlog/foldlog/internal/base/vfs"
+
 // Syncing a file that has grown must also save its size, which is slow. So the appender extends the
 // file with zeros, and later small writes overwrite them. The step grows with what has been written
 // since opening, so that a quiet table wastes no room.
@@ -9,7 +11,8 @@ const (
 	maxZeros      = 1 << 20
 )
 
-var zeros [maxZeros]byte
+// zeros has room for the largest window.
+var zeros [vfs.HugePage + maxWindowWrite]byte
 
 // zeroAheadLocked follows a write of so many bytes, which has taken the segment to size.
 func (a *appender) zeroAheadLocked(written int, size, segmentBytes int64) {
@@ -20,7 +23,7 @@ func (a *appender) zeroAheadLocked(written int, size, segmentBytes int64) {
 	a.zeroThroughLocked(size + n)
 }
 
-// zeroThroughLocked extends the file with zeros, by at most maxZeros, and reports whether it reaches end.
+// zeroThroughLocked extends the file with zeros, by at most len(zeros), and reports whether it reaches end.
 func (a *appender) zeroThroughLocked(end int64) bool {
 	size := a.allocated
 	if end <= size {
