@@ -139,7 +139,7 @@ func (c *compaction) compact(ctx context.Context, end int64, force bool) error {
 
 // allRecordsLive reports whether the log is large, and known to have nothing but its keys' values.
 func (c *compaction) allRecordsLive() bool {
-	const large = 1 << 20
+	const large = 250_000
 	s, err := c.states.PinLast()
 	if err != nil {
 		return false
