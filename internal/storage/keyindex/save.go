@@ -25,9 +25,8 @@ func (ix *Index) WriteRun(ctx context.Context, out Output, meta *logmeta.Meta, e
 		var entries []*memtableEntry
 		ids := d.allInOrder()
 		for i, id := range ids {
-			if i+lookahead < len(ids) {
-				prefetch.Value(d.keys.at(ids[i+lookahead]))
-				d.prefetchKey(ids[i+lookahead/2])
+			if i%lookahead == 0 {
+				d.warm(ids[i:min(i+lookahead, len(ids))])
 			}
 			entries = entries[:0]
 			for e := d.before(id, end); e != nil && e.offset >= meta.Start; e = d.entry(e.previous) {
@@ -47,6 +46,33 @@ func (ix *Index) WriteRun(ctx context.Context, out Output, meta *logmeta.Meta, e
 		tally.finish(&w.Header)
 		return nil
 	})
+}
+
+// warm loads the bytes and the latest few entries of at most lookahead keys. It follows all their links in step, so that
+// the cache misses overlap.
+func (d *Memtable) warm(ids []uint32) {
+	const versions = 8
+	var links [lookahead]uint32
+	for _, id := range ids {
+		prefetch.Value(d.keys.at(id))
+	}
+	for i, id := range ids {
+		links[i] = d.keys.at(id).latest.Load()
+		prefetch.Bytes(d.key(id), 0)
+	}
+	next := links[:len(ids)]
+	for range versions {
+		for _, link := range next {
+			prefetch.Value(d.entries.at(link))
+		}
+		older := next[:0]
+		for _, link := range next {
+			if previous := d.entries.at(link).previous; previous != 0 {
+				older = append(older, previous)
+			}
+		}
+		next = older
+	}
 }
 
 // allInOrder returns the ids of a frozen memtable's keys, and leaves them for scans too.
