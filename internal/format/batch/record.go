@@ -181,6 +181,20 @@ func (it *Records) Next() bool {
 	return err == nil
 }
 
+// NextAlone is Next for a batch that is a single put: one short record with a key that is not reserved, a value
+// and no headers. It moves nowhere in any other batch.
+func (it *Records) NextAlone() bool {
+	if it.left != 1 || it.Raw != nil || it.err != nil || it.batch.LogAppendTime() {
+		return false
+	}
+	size, timeDelta, offsetDelta := decodeShort(it.payload, &it.Record)
+	if size == 0 || size != len(it.payload) || offsetDelta != 0 || Reserved(it.Key) {
+		return false
+	}
+	it.Offset, it.Time, it.Raw, it.left = it.batch.BaseOffset(), it.batch.BaseTime()+timeDelta, it.payload, 0
+	return true
+}
+
 // Err is what stopped Next, if not the end of the batch.
 func (it *Records) Err() error { return it.err }
 

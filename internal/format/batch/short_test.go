@@ -83,3 +83,31 @@ func TestAReservedKeyOrHeaderIsSuspectedWhereverItLies(t *testing.T) {
 		require.Equal(t, reserved, b.MayHaveReserved(), "combination %d", n)
 	}
 }
+
+func TestNextAloneTakesOnlyASinglePutAndAgreesWithNext(t *testing.T) {
+	put := Record{Offset: 7, Time: 5, Key: []byte("key"), Value: make([]byte, 20)}
+	second, cursor, tombstone, expiring := put, put, put, put
+	second.Offset, cursor.Key, tombstone.Value, expiring.Headers = 8, []byte(CursorPrefix), nil, Headers(nil).WithDeadline(1)
+	for i, records := range [][]Record{{put}, {}, {second}, {put, second}, {cursor}, {tombstone}, {expiring}} {
+		var w Builder
+		w.Reset(put.Offset, None)
+		w.SetDeleteHorizon(9) // which gives the time a delta
+		for _, r := range records {
+			w.Add(&r)
+		}
+		b, err := w.Finish()
+		require.NoError(t, err)
+		var quick, plain Records
+		quick.Reset(b)
+		plain.Reset(b)
+		alone := quick.NextAlone()
+		require.Equal(t, i == 0, alone, "batch %d", i)
+		for plain.Next() {
+			require.True(t, alone || quick.Next())
+			require.Equal(t, plain, quick)
+			alone = false
+		}
+		require.False(t, quick.NextAlone() || quick.Next())
+		require.NoError(t, quick.Err())
+	}
+}

@@ -3,6 +3,7 @@ package keyindex
 import (
 	"hash/maphash"
 	"math"
+	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/base/prefetch"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -32,6 +33,14 @@ func (d *Memtable) Add(r *partition.Reader, seeKey func([]byte)) Added {
 		return added
 	}
 	d.forget()
+	alone := r.NextAlone()
+	if alone { // It has no others to overlap with.
+		d.add(r.Key, maphash.Bytes(d.seed, r.Key)>>32, memtableEntry{offset: r.Offset, hint: r.Hint(), kind: Value})
+		if seeKey != nil {
+			seeKey(r.Key)
+		}
+		return added
+	}
 	for more := true; more; {
 		more = d.gather(r)
 		d.addGroup(seeKey, &added)
@@ -84,7 +93,7 @@ func (d *Memtable) Predecode(r *partition.Reader) {
 }
 
 // gather appends the batch's next few records to the group, and reports whether more may follow. It
-// starts loading their slots, and then what is probably each one's key.
+// gives most of those whose keys the memtable has their ids, in stages whose cache misses overlap.
 func (d *Memtable) gather(r *partition.Reader) bool {
 	slots, first := *d.slots.Load(), len(d.group)
 	for len(d.group) < first+lookahead && r.NextInBatch() {
@@ -107,9 +116,9 @@ func (d *Memtable) gather(r *partition.Reader) bool {
 		return false
 	}
 	for i := range group {
-		if slot := slots[home(group[i].tag, len(slots))].Load(); slot>>32 == group[i].tag && slot != 0 {
-			group[i].key = uint32(slot)
-			prefetch.Value(d.keys.at(uint32(slot)))
+		group[i].key = firstTagged(slots, group[i].tag)
+		if group[i].key != 0 {
+			prefetch.Value(d.keys.at(group[i].key))
 		}
 	}
 	for i := range group {
@@ -117,7 +126,21 @@ func (d *Memtable) gather(r *partition.Reader) bool {
 			prefetch.Bytes(d.key(group[i].key), 0)
 		}
 	}
+	for i := range group {
+		if group[i].key != 0 && string(d.key(group[i].key)) != string(group[i].bytes) {
+			group[i].key = 0
+		}
+	}
 	return len(group) >= lookahead
+}
+
+// firstTagged returns the id of the first key that has a tag, or 0.
+func firstTagged(slots []atomic.Uint64, tag uint64) uint32 {
+	for i := home(tag, len(slots)); ; i = (i + 1) & (len(slots) - 1) {
+		if slot := slots[i].Load(); slot == 0 || slot>>32 == tag {
+			return uint32(slot)
+		}
+	}
 }
 
 // Prefetch starts loading the slot of a key that will soon be added.
@@ -126,18 +149,11 @@ func (d *Memtable) Prefetch(key string) {
 	prefetch.Value(&slots[home(maphash.String(d.seed, key)>>32, len(slots))])
 }
 
+// add links an entry to its key, of which the entry may have the id already.
 func (d *Memtable) add(key []byte, tag uint64, entry memtableEntry) {
-	keyID, slot := d.probe(tag, view(key))
+	keyID := entry.key
 	if keyID == 0 {
-		var k *memtableKey
-		keyID, k = d.keys.next()
-		k.bytes = d.arena.add(key)
-		d.keyBytes.Add(int64(len(key)))
-		d.keys.len.Store(keyID)
-		slot.Store(tag<<32 | uint64(keyID))
-		if slots := *d.slots.Load(); int(keyID) > len(slots)/2 {
-			d.grow(slots)
-		}
+		keyID = d.intern(key, tag)
 	}
 	k := d.keys.at(keyID)
 	id, e := d.entries.next()
@@ -145,4 +161,21 @@ func (d *Memtable) add(key []byte, tag uint64, entry memtableEntry) {
 	*e = entry
 	d.entries.len.Store(id)
 	k.latest.Store(id)
+}
+
+// intern returns the id of a key, which may be new.
+func (d *Memtable) intern(key []byte, tag uint64) uint32 {
+	id, slot := d.probe(tag, view(key))
+	if id != 0 {
+		return id
+	}
+	id, k := d.keys.next()
+	k.bytes = d.arena.add(key)
+	d.keyBytes.Add(int64(len(key)))
+	d.keys.len.Store(id)
+	slot.Store(tag<<32 | uint64(id))
+	if slots := *d.slots.Load(); int(id) > len(slots)/2 {
+		d.grow(slots)
+	}
+	return id
 }

@@ -104,6 +104,9 @@ func (r *Reader) NextInBatch() bool {
 	return false
 }
 
+// NextAlone is NextInBatch for a batch that is a single put, and moves nowhere in any other.
+func (r *Reader) NextAlone() bool { return r.Batch.BaseOffset() >= r.from && r.Records.NextAlone() }
+
 // Next moves to the run's next record. When it returns false, check Err.
 func (r *Reader) Next() bool {
 	for r.Batch == nil || !r.NextInBatch() {
