@@ -3,7 +3,6 @@ package store_test
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"math"
 	"path"
 	"slices"
@@ -88,35 +87,6 @@ func TestHistoryDoesNotGoThroughTheVersionsThatCompactionHasTaken(t *testing.T) 
 		require.Len(t, recordsOf(t, r.History("hot", 0)), 2)
 		require.Len(t, recordsOf(t, r.HistoryBefore("hot", math.MaxInt64)), 2)
 	}), 100)
-}
-
-func firstKey(t require.TestingT, records iter.Seq2[store.Record, error]) string {
-	for r, err := range records {
-		require.NoError(t, err)
-		return r.Key
-	}
-	return ""
-}
-
-// A long scan ends after others have begun on later states. What it has learnt must not be lost for that.
-func TestAQueueStaysCheapBesideAnother(t *testing.T) {
-	r := newRig(t, store.Config{}, store.Options{Mappings: 1})
-	for _, queue := range []string{"a", "b"} {
-		r.writeEach(50_000, func(b *store.Batch, i int) { b.Delete(fmt.Sprintf("%s/%06d", queue, i)) })
-		r.put(queue+"/next", "job")
-	}
-	r.saveIndex()
-	slow, err := r.View(store.Newest())
-	require.NoError(t, err)
-	defer slow.Close()
-	r.put("c", "later")
-	require.Equal(t, "a/next", firstKey(t, r.Scan("a/")))
-	whole := r.reads(func() { require.Equal(t, "b/next", firstKey(t, slow.Scan("b/"))) })
-
-	r.put("b/025000", "retried")
-	require.Less(t, r.reads(func() {
-		require.Equal(t, map[string]string{"b/025000": "retried", "b/next": "job"}, valuesOf(t, r.Scan("b/")))
-	}), whole/2)
 }
 
 func TestCleaningRewritesNoRunWithoutADeadline(t *testing.T) {

@@ -149,9 +149,13 @@ func (sc *Scanner) skip(ix *keyindex.Index, v vacancy) bool {
 
 // resume starts on an index after the last page, and reports whether any keys are left.
 func (sc *Scanner) resume(ix *keyindex.Index) bool {
-	sc.index, sc.streak.count = ix, 0
+	sc.index, sc.streak.count, sc.streak.leading = ix, 0, false
 	if sc.last == nil {
-		sc.keys = ix.Iterate(sc.wanted, sc.asOf.End)
+		bounds := sc.wanted
+		if sc.present() && !sc.reserved && !bounds.Reverse {
+			bounds.From = sc.streak.begin(sc.state, bounds.From)
+		}
+		sc.keys = ix.Iterate(bounds, sc.asOf.End)
 		return true
 	}
 	return sc.skip(ix, vacancy{string(sc.last), string(sc.last) + "\x00"})
@@ -177,9 +181,7 @@ func (sc *Scanner) list(ix *keyindex.Index) error {
 		case batch.Reserved(it.Key) != sc.reserved:
 			more = sc.skip(ix, vacancy{batch.ReservedPrefix, PrefixEnd(batch.ReservedPrefix)})
 		case v.Live(start) || sc.asOf.Time != AnyTime:
-			if sc.streak.count > 0 {
-				sc.streak.end(s)
-			}
+			sc.streak.end(s)
 			if !present && v.Offset+1 < s.ErasureEnd && sc.asOf.Time == AnyTime {
 				if at, err := ix.ErasedAt(string(it.Key), s.End); err != nil {
 					return err

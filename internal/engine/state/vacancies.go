@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sort"
 	"sync"
+
+	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 const (
@@ -31,13 +33,23 @@ type vacancySet struct {
 	ranges     []vacancy // They are sorted, do not overlap, and never change.
 }
 
-// A vacancy is keys in [from, to) of which none has a value.
+// A vacancy is a range [from, to) in which no user's key has a value.
 type vacancy struct{ from, to string }
 
 // asOf returns the vacancies of s.
 func (v *vacancies) asOf(s *State) vacancySet {
 	const worthKeeping = 1024 // So many offsets are not gone through twice.
 	return v.update(s, worthKeeping)
+}
+
+// mayHold reports whether a vacancy held a key when it was last brought up to date, which is quick to tell.
+func (v *vacancies) mayHold(key string) (inside bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if n := len(v.sets); n > 0 {
+		_, inside = v.sets[n-1].find(key)
+	}
+	return inside
 }
 
 // catchUp comes before a memtable goes, after which no set from before its end could be brought up to date.
@@ -101,7 +113,7 @@ func (s vacancySet) precedes(state *State) bool {
 func (s vacancySet) advance(state *State) vacancySet {
 	set, shared := vacancySet{state.Start(), state.End, s.ranges}, true
 	ok := len(s.ranges) == 0 || s.end == state.End || state.index.Load().EachValueIn(s.end, state.End, func(key []byte) {
-		if i, inside := set.find(key); inside {
+		if i, inside := set.find(view(key)); inside && !batch.Reserved(key) {
 			if shared {
 				set.ranges, shared = slices.Clone(set.ranges), false
 			}
@@ -115,9 +127,9 @@ func (s vacancySet) advance(state *State) vacancySet {
 }
 
 // find returns the first range that ends after key, and whether it holds key.
-func (s *vacancySet) find(key []byte) (int, bool) {
-	i := sort.Search(len(s.ranges), func(i int) bool { return s.ranges[i].to > string(key) })
-	return i, i < len(s.ranges) && s.ranges[i].from <= string(key)
+func (s *vacancySet) find(key string) (int, bool) {
+	i := sort.Search(len(s.ranges), func(i int) bool { return s.ranges[i].to > key })
+	return i, i < len(s.ranges) && s.ranges[i].from <= key
 }
 
 func (s *vacancySet) cutOut(i int, key []byte) {
@@ -137,7 +149,7 @@ func (s *vacancySet) cutOut(i int, key []byte) {
 
 // add joins a vacancy with those that it overlaps.
 func (s *vacancySet) add(v vacancy) {
-	first, _ := s.find([]byte(v.from))
+	first, _ := s.find(v.from)
 	after := first
 	for ; after < len(s.ranges) && s.ranges[after].from <= v.to; after++ {
 		v = vacancy{min(v.from, s.ranges[after].from), max(v.to, s.ranges[after].to)}
@@ -153,6 +165,9 @@ func (s *vacancySet) add(v vacancy) {
 type streak struct {
 	known *vacancySet // It is nil until it is needed.
 	count int
+	// A streak is leading if no key has a value between from, the scan's lower bound, and its first.
+	leading bool
+	from    string
 	// These are the streak's first and last keys from leastVacancy on.
 	first, last []byte
 }
@@ -163,14 +178,18 @@ func (k *streak) pass(s *State, key []byte) (vacancy, bool) {
 	if k.count < leastVacancy {
 		return vacancy{}, false
 	}
-	if k.known == nil {
-		set := s.vacancies.asOf(s)
-		k.known = &set
-	}
 	if k.count == leastVacancy {
 		k.first = append(k.first[:0], key...)
 	}
 	k.last = append(k.last[:0], key...)
+	return k.vacancyAt(s, view(key))
+}
+
+func (k *streak) vacancyAt(s *State, key string) (vacancy, bool) {
+	if k.known == nil {
+		set := s.vacancies.asOf(s)
+		k.known = &set
+	}
 	i, inside := k.known.find(key)
 	if !inside {
 		return vacancy{}, false
@@ -178,11 +197,26 @@ func (k *streak) pass(s *State, key []byte) (vacancy, bool) {
 	return k.known.ranges[i], true
 }
 
+// begin starts a streak at the lower bound of a scan that goes forward, and returns the first key that is worth
+// seeking. So a queue's scan touches none of the runs that have only its old jobs.
+func (k *streak) begin(s *State, from string) string {
+	k.from, k.leading = from, true
+	if s.vacancies.mayHold(from) {
+		if vacant, ok := k.vacancyAt(s, from); ok {
+			return vacant.to
+		}
+	}
+	return from
+}
+
 // end follows the streak's last key. It leaves a vacancy if the scan has had to pass many.
 func (k *streak) end(s *State) {
 	if k.count >= 2*leastVacancy {
 		low, high := string(k.first), string(k.last)
+		if k.leading {
+			low = k.from
+		}
 		s.vacancies.report(s, vacancy{min(low, high), max(low, high) + "\x00"})
 	}
-	k.count = 0
+	k.count, k.leading = 0, false
 }
