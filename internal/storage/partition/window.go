@@ -51,6 +51,9 @@ func (a *appender) writeTailLocked(data []byte, syncs bool) error {
 			return err
 		}
 	}
+	if !syncs && !small && w.bytes >= vfs.HugePage && len(data) < vfs.HugePage/2 {
+		a.zeroHugePagesLocked(end)
+	}
 	_, err := a.tail.file.WriteAt(data, a.tail.Size)
 	return err
 }
