@@ -38,7 +38,7 @@ func Merge(ctx context.Context, out Output, log partition.Extent, inputs []*Run,
 		if oldest {
 			w.loadPercent = tightPercent
 		}
-		m := merger{out: w, log: log, oldest: oldest}
+		m := merger{out: w, log: log, census: log.Census(), oldest: oldest}
 		err := m.merge(ctx, inputs)
 		if oldest {
 			w.Live, w.LiveStart = m.live, meta.Start
@@ -55,6 +55,7 @@ func Merge(ctx context.Context, out Output, log partition.Extent, inputs []*Run,
 type merger struct {
 	out    *runWriter
 	log    partition.Extent
+	census *partition.Census
 	oldest bool
 	live   int64
 
@@ -134,5 +135,5 @@ func (m *merger) keeps(v *Version, last bool) bool {
 	if v.Kind.HasValue() {
 		needed = !isDerived(m.key)
 	}
-	return last && needed || m.log.MayHave(v.Offset, 0)
+	return last && needed || m.census.MayHave(v.Offset)
 }

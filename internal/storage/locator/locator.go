@@ -174,7 +174,10 @@ func walk(line *[lineBytes]byte, first, offset int64) (h Hint, reached int64) {
 }
 
 // Verify checks every line.
-func (l *Locator) Verify() error {
+func (l *Locator) Verify() error { return l.EachOffset(func(int64) {}) }
+
+// EachOffset checks every line, and visits the offsets of the records. All are in [Base, End).
+func (l *Locator) EachOffset(visit func(int64)) error {
 	return vfs.Guard(func() error {
 		for n := range l.Lines {
 			line, err := l.region.Slice(headerBytes+n*lineBytes, lineBytes)
@@ -183,6 +186,18 @@ func (l *Locator) Verify() error {
 			}
 			if l.sum(line, n) != le.Uint32(line[atSum:]) {
 				return ErrDamaged
+			}
+			first := l.Base + int64(le.Uint32(line[atOffset:]))
+			for next := first; ; {
+				_, offset := walk((*[lineBytes]byte)(line), first, next)
+				if offset < l.Base || offset >= l.End {
+					return ErrDamaged
+				}
+				if offset < next {
+					break
+				}
+				visit(offset)
+				next = offset + 1
 			}
 		}
 		return nil

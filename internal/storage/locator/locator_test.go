@@ -2,6 +2,7 @@ package locator
 
 import (
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -108,6 +109,9 @@ func TestALocatorFindsEachRecordAsItsSegmentGrows(t *testing.T) {
 		for _, l := range earlier {
 			require.NoError(t, s.check(t, l))
 		}
+		var offsets []int64
+		require.NoError(t, slot.Current().EachOffset(func(offset int64) { offsets = append(offsets, offset) }))
+		require.Equal(t, slices.Sorted(maps.Keys(s.hints)), offsets)
 		slot.Close()
 		follower.Close()
 	}

@@ -210,6 +210,25 @@ func TestLogAndFollowerAgreeWithASlice(t *testing.T) {
 	}
 }
 
+func TestACensusKnowsWhichRecordsTheSwapsHaveLeft(t *testing.T) {
+	m := newModelled(t, smallSegments)
+	for range 10 {
+		m.fill(30)
+		require.NoError(t, m.swap())
+		e, err := m.Pin()
+		require.NoError(t, err)
+		require.NoError(t, e.SaveLocators(t.Context(), m.process.Env(), 0, e.End, false))
+		census := e.Census()
+		for range 2 { // The second time, every locator has been read.
+			for _, n := range m.random.Perm(int(e.End)) {
+				left := m.want.from(int64(n))
+				require.Equal(t, left[0].offset == int64(n), census.MayHave(int64(n)), "offset %d", n)
+			}
+		}
+		e.Release()
+	}
+}
+
 func TestPowerCutAtAnyCallLeavesTheLogBeforeOrAfterTheChange(t *testing.T) {
 	m := newModelled(t, smallSegments)
 	var survivors []*simfs.Disk
