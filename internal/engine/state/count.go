@@ -2,6 +2,7 @@ package state
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
@@ -10,17 +11,29 @@ import (
 type keyCount struct {
 	mu      sync.Mutex
 	counter keyindex.Counter
+	wanted  atomic.Bool // A user has asked, and so will again.
 }
 
 // CountKeys returns the number of keys that have a value in s, which must be a pinned state of m.
-func (m *Machine) CountKeys(s *State) (int64, error) { return m.keyCount.count(s) }
+func (m *Machine) CountKeys(s *State) (int64, error) {
+	m.keyCount.wanted.Store(true)
+	return m.keyCount.count(s)
+}
+
+// recountUpTo is that of keyindex.Output. By default an index that large is counted in about half a second.
+func (m *Machine) recountUpTo() int64 {
+	if m.keyCount.wanted.Load() {
+		return 0
+	}
+	return min(m.opts.Memory.limit, DefaultMemory) / 4
+}
 
 // AllLive reports whether each offset so far is known to be a key's value in s, which must be a pinned state of m.
 func (m *Machine) AllLive(s *State) bool {
 	if s.Start() > 0 || s.index.Load().HasDeadRecords() {
 		return false
 	}
-	keys, err := m.CountKeys(s)
+	keys, err := m.keyCount.count(s)
 	return err == nil && keys == s.End
 }
 

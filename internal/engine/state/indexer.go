@@ -201,7 +201,8 @@ func (x *Indexer) saveFirstMemtable(ctx context.Context) error {
 		return err
 	}
 	x.pruned = nil
-	run, err := source.WriteRun(ctx, keyindex.Output{Env: env, Dir: s.Set.Dir, ID: env.NewID()}, s.Set.Meta, s.ErasureEnd)
+	out := keyindex.Output{Env: env, Dir: s.Set.Dir, ID: env.NewID(), RecountUpTo: x.machine.recountUpTo()}
+	run, err := source.WriteRun(ctx, out, s.Set.Meta, s.ErasureEnd)
 	if err != nil {
 		return err
 	}

@@ -30,9 +30,13 @@ func (ix *Index) HasDeadRecords() bool {
 
 // A tally works out a new run's count from that of the runs before it, by looking up each of its keys there.
 // Those come in order, so the lookups move forward through each run. They go in groups, whose cache misses overlap.
+//
+// Each key that is found costs a block. With as many of those as the runs have blocks, every save would read the whole
+// index, as one count from nothing does. So a tally gives up then, unless the index is too large for such a count.
 type tally struct {
 	liveCount
 	known   bool
+	finds   int64 // It gives up after so many more.
 	cursors []cursor
 	group   []tallied
 }
@@ -42,8 +46,15 @@ type tallied struct {
 	hash uint64
 }
 
-func newTally(runs []*Run, start int64) *tally {
-	t := &tally{cursors: make([]cursor, len(runs))}
+// newTally is for a run of up to so many entries. See Output for recountUpTo.
+func newTally(runs []*Run, start, entries, recountUpTo int64) *tally {
+	t := &tally{cursors: make([]cursor, len(runs)), finds: math.MaxInt64}
+	switch before := Entries(runs); {
+	case before+entries <= recountUpTo:
+		t.finds = before / blockEntries
+	case before <= recountUpTo: // The index is outgrowing that, so any count that was put off is due.
+		_ = Guard(func() error { _, err := liveIn(runs, start); return err }) // Whoever asks for one meets the damage too.
+	}
 	t.start = start
 	t.keys, t.known = knownLive(runs, start)
 	for i, r := range runs {
@@ -78,13 +89,16 @@ func (t *tally) subtractReplaced() {
 			if err != nil {
 				return err
 			}
+			if replaced.Kind != 0 {
+				t.finds--
+			}
 			if replaced.Live(t.start) {
 				t.keys--
 			}
 		}
 		return nil
 	})
-	t.group, t.known = t.group[:0], t.known && err == nil
+	t.group, t.known = t.group[:0], t.known && err == nil && t.finds >= 0
 }
 
 func (t *tally) latest(k tallied) (v Version, err error) {
@@ -117,7 +131,7 @@ type Counter struct {
 }
 
 // Count returns the number of keys that have a value in the log from start to end. After the start has moved,
-// it reads all runs once.
+// or a tally has given up, it reads all runs once.
 func (c *Counter) Count(ix *Index, start, end int64) (int64, error) {
 	if c.link != ix.lastLink() || c.memtable.Value() != ix.Memtables[0] || c.start != start || c.end > end || c.layer >= len(ix.Memtables) {
 		live, err := liveIn(ix.Runs, start)

@@ -42,6 +42,8 @@ type rig struct {
 	log   *partition.Log
 	ix    *Index
 	model map[string][]fact
+
+	recountUpTo int64
 }
 
 func newRig(tb testing.TB) *rig {
@@ -89,7 +91,9 @@ func (r *rig) write(changes ...change) {
 	}))
 }
 
-func (r *rig) output() Output { return Output{Env: r.env, Dir: dir, ID: r.env.NewID()} }
+func (r *rig) output() Output {
+	return Output{Env: r.env, Dir: dir, ID: r.env.NewID(), RecountUpTo: r.recountUpTo}
+}
 
 func (r *rig) freeze() { r.ix = r.ix.Freeze(r.log.End(), 0) }
 
@@ -228,9 +232,33 @@ func anyKey(rng *rand.Rand) string {
 	return fmt.Sprint("key/", rng.IntN(1500))
 }
 
+func TestASaveLeavesACostlyCountForLaterOnlyWhileTheIndexIsSmall(t *testing.T) {
+	r := newRig(t)
+	r.recountUpTo = 4500
+	counted := func(first int, kind Kind) int64 {
+		changes := make([]change, 1000)
+		for i := range changes {
+			changes[i] = change{fmt.Sprint("key/", first+i), kind}
+		}
+		r.write(changes...)
+		if run := r.save(); run.LiveStart == 0 {
+			return run.Live
+		}
+		return -1
+	}
+	require.EqualValues(t, 1000, counted(0, Value))
+	require.EqualValues(t, 1990, counted(990, Value), "few of its keys are old")
+	require.EqualValues(t, -1, counted(500, Tombstone))
+	require.EqualValues(t, -1, counted(2000, Value))
+	require.EqualValues(t, 2490, counted(0, Value), "the index has outgrown the limit")
+	require.EqualValues(t, 1490, counted(0, Tombstone))
+	r.checkCount(new(Counter), 0, r.log.End())
+}
+
 func TestAnIndexAnswersAsItsModelThroughSavesMergesAndTrims(t *testing.T) {
 	r, rng := newRig(t), rand.New(rand.NewPCG(testutil.Seed(t), 0))
 	var counter Counter
+	r.recountUpTo = rng.Int64N(20_000)
 	for range 60 {
 		changes := make([]change, 1+rng.IntN(400))
 		for i := range changes {

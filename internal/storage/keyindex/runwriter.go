@@ -25,6 +25,8 @@ type Output struct {
 	Scratch bool
 	// InMemory keeps a scratch run on the heap.
 	InMemory bool
+	// RecountUpTo is the most entries of an index whose live keys a save may leave for a Counter to count.
+	RecountUpTo int64
 }
 
 // write makes a run of the versions that fill adds. Its file appears whole or not at all.

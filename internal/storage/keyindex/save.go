@@ -21,7 +21,7 @@ func (ix *Index) WriteRun(ctx context.Context, out Output, meta *logmeta.Meta, e
 		h.KeyRemovals = -1 // It may have keys that have left the log.
 	}
 	return out.write(h, func(w *runWriter) error {
-		tally := newTally(ix.Runs, meta.Start)
+		tally := newTally(ix.Runs, meta.Start, d.Size().Records, out.RecountUpTo)
 		var entries []*memtableEntry
 		ids := d.allInOrder()
 		for i, id := range ids {
