@@ -106,23 +106,24 @@ func (sc *Scanner) Keys() (names string, _ []keyindex.Listed, more bool, err err
 		return "", nil, false, err
 	}
 	page.Size = min(4*page.Size, keysPage)
-	names, kept := string(page.Names), 0
-	for i := range page.Entries {
-		l, shown := &page.Entries[i], true
+	names = string(page.Names)
+	if !page.Expiring {
+		return names, page.Entries, !sc.done, nil
+	}
+	kept := page.Entries[:0]
+	for _, l := range page.Entries {
+		shown := true
 		if l.Kind == keyindex.Expiring {
 			shown, err = sc.state.show(names[l.Start:l.End], l.Version, sc.asOf, func(batch.Record) {})
 			if err != nil {
-				break
+				return names, kept, false, err
 			}
 		}
-		if shown && kept < i {
-			page.Entries[kept] = *l
-		}
 		if shown {
-			kept++
+			kept = append(kept, l)
 		}
 	}
-	return names, page.Entries[:kept], !sc.done && err == nil, err
+	return names, kept, !sc.done, nil
 }
 
 func (sc *Scanner) present() bool { return sc.asOf.End == sc.state.End && sc.asOf.Time == AnyTime }

@@ -140,36 +140,54 @@ func (b *block) decode(data []byte) bool {
 	for i := range h.columns {
 		h.columns[i].unpack(data, fields[i][:h.count])
 	}
-	keys, entries, limit := b.keys, slices.Grow(b.entries, h.count)[:h.count], maxBlockKeyBytes+len(data)
-	start, end := 0, 0
-	data = data[h.keysAt:]
+	b.entries = slices.Grow(b.entries, h.count)[:h.count]
+	for i := range min(len(b.entries), blockEntries) {
+		b.entries[i].offset, b.entries[i].kind = int64(fields[offsetColumn][i]), Kind(fields[kindColumn][i])
+	}
+	return b.decodeKeys(data, h.keysAt, &fields)
+}
+
+// decodeKeys takes the keys' own bytes from data[at:].
+func (b *block) decodeKeys(data []byte, at int, fields *blockFields) bool {
+	const word = 8
+	keys, entries, start, end := b.keys[:cap(b.keys)], b.entries, 0, 0
+	var low, high uint64 // These are the last key's first two words.
 	for i := range min(len(entries), blockEntries) {
-		shared, length, previous := fields[sharedColumn][i], fields[lengthColumn][i], uint64(end-start)
-		if shared != length || length != previous {
-			rest := length - shared
-			if shared > min(length, previous) || rest > uint64(len(data)) || end > limit {
+		if shared, length := fields[sharedColumn][i], fields[lengthColumn][i]; shared != length || length != uint64(end-start) {
+			if shared > min(length, uint64(end-start)) || length-shared > uint64(len(data)-at) || end > maxBlockKeyBytes+len(data) {
 				return false
 			}
-			// Short parts are copied as whole words, which spares two calls.
-			const word = 16
-			if shared <= word && rest <= word && len(data) >= word && cap(keys)-end >= 2*word {
-				keys = keys[:end+2*word]
-				first := [word]byte(keys[start:])
-				*(*[word]byte)(keys[end:]) = first
-				*(*[word]byte)(keys[end+int(shared):]) = [word]byte(data)
-			} else {
-				keys = slices.Grow(keys[:end], int(length)+2*word)
-				keys = append(append(keys, keys[start:][:shared]...), data[:rest]...)
+			shared, length := int(shared), int(length)
+			if len(keys)-end < length+2*word {
+				keys = slices.Grow(keys[:end], length+2*word)
+				keys = keys[:cap(keys)]
 			}
-			start, end, data = end, end+int(length), data[rest:]
+			// A short key is put together in registers. Reading the last back from memory would wait for its stores.
+			if from := at - shared; length <= 2*word && from >= 0 && from+2*word <= len(data) {
+				own, out, mask := (*[2 * word]byte)(data[from:]), (*[2 * word]byte)(keys[end:]), &firstBytes[shared&31]
+				low, high = low&mask[0]|le.Uint64(own[:])&^mask[0], high&mask[1]|le.Uint64(own[word:])&^mask[1]
+				le.PutUint64(out[:], low)
+				le.PutUint64(out[word:], high)
+			} else {
+				copy(keys[end:], keys[start:start+shared])
+				copy(keys[end+shared:], data[at:at+length-shared])
+				low, high = le.Uint64(keys[end:]), le.Uint64(keys[end+word:])
+			}
+			start, end, at = end, end+length, at+length-shared
 		}
-		e := &entries[i]
-		e.offset, e.kind = int64(fields[offsetColumn][i]), Kind(fields[kindColumn][i])
-		e.start, e.end = uint32(start), uint32(end)
+		entries[i].start, entries[i].end = uint32(start), uint32(end)
 	}
-	b.keys, b.entries = keys[:end], entries
+	b.keys = keys[:end]
 	return true
 }
+
+// firstBytes masks so many bytes of two words.
+var firstBytes = func() (masks [32][2]uint64) {
+	for n := range masks {
+		masks[n] = [2]uint64{1<<(8*n) - 1, 1<<max(8*n-64, 0) - 1}
+	}
+	return masks
+}()
 
 // search returns the last block that starts before the given version, or else 0. It checks no block, so the
 // answer is only where to begin.

@@ -18,7 +18,8 @@ func widthFor(most uint64) uint {
 
 // bitsBefore returns the number that ends at a bit of data.
 func bitsBefore(data []byte, end, width uint) uint64 {
-	return le.Uint64(data[(end+7)/8-8:]) << (-end & 7) >> (64 - width)
+	last := (end + 7) / 8
+	return le.Uint64(data[last-8:last]) >> ((64 - width - -end&7) & 63) & (1<<width - 1)
 }
 
 // putBitsBefore writes what bitsBefore reads, over zeros.

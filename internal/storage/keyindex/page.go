@@ -19,6 +19,8 @@ type Page struct {
 	Names   []byte // These are the keys' bytes, if the page is Named.
 	Named   bool
 	Size    int // So many entries fill it.
+	// Expiring says that an entry is of that kind.
+	Expiring bool
 }
 
 // Listed is a key on a page, whose bytes are Names[Start:End].
@@ -28,7 +30,7 @@ type Listed struct {
 }
 
 // Reset empties the page.
-func (p *Page) Reset() { p.Entries, p.Names = p.Entries[:0], p.Names[:0] }
+func (p *Page) Reset() { p.Entries, p.Names, p.Expiring = p.Entries[:0], p.Names[:0], false }
 
 // Full reports whether the page should get no more.
 func (p *Page) Full() bool { return len(p.Entries) >= p.Size || len(p.Names) >= pageNameBytes }
@@ -40,6 +42,7 @@ func (p *Page) Add(key []byte, v Version) {
 		p.Names = append(p.Names, key...)
 	}
 	p.Entries = append(p.Entries, Listed{v, uint32(start), uint32(len(p.Names))})
+	p.Expiring = p.Expiring || v.Kind == Expiring
 }
 
 // TakePlain does the work of Next and Add for as long as the keys are of the commonest kind: a user's key in the
