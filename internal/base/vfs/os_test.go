@@ -1,6 +1,7 @@
 package vfs_test
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -97,6 +98,26 @@ func TestInfoFollowsAnOpenFileThroughARename(t *testing.T) {
 	require.EqualValues(t, 3, open.Size)
 	require.Equal(t, open, moved)
 	require.NotEqual(t, open.ID, other.ID)
+}
+
+// A log that could not write its zeros, for want of a descriptor, may take its file for longer than it is.
+func TestAWindowEndsWithinItsFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "log")
+	require.NoError(t, vfs.WriteFile(system, path, []byte("old...")))
+	f, err := system.Edit(path)
+	require.NoError(t, err)
+	defer f.Close()
+	_, err = f.Window(3, 4)
+	require.Error(t, err)
+
+	w, err := f.Window(3, 3)
+	if errors.Is(err, errors.ErrUnsupported) {
+		t.Skip("this file system has no windows")
+	}
+	require.NoError(t, err)
+	require.NoError(t, w.Write([]byte("new"), 3))
+	require.NoError(t, w.Close())
+	requireText(t, path, "oldnew")
 }
 
 func TestReadersAndAReplacerNeverFailEachOther(t *testing.T) {

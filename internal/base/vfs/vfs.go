@@ -100,7 +100,8 @@ type File interface {
 	// that is errors.ErrUnsupported, and a mapped file cannot be truncated.
 	Map(length int64) (Mapping, error)
 	// Window maps bytes that have been written already, so as to overwrite them without a system call. It is
-	// errors.ErrUnsupported where that is not known to be as safe as WriteAt.
+	// errors.ErrUnsupported where that is not known to be as safe as WriteAt. One that reaches beyond the
+	// file's end is refused.
 	Window(position, length int64) (Window, error)
 }
 

@@ -19,6 +19,14 @@ func (f osFile) Window(position, length int64) (Window, error) {
 	if err != nil || system.Type != unix.EXT4_SUPER_MAGIC && system.Type != unix.TMPFS_MAGIC {
 		return nil, errors.ErrUnsupported
 	}
+	// A copy beyond the file's end, but within its last page, would meet no fault and be lost.
+	size, err := f.Size()
+	if err != nil {
+		return nil, err
+	}
+	if position+length > size {
+		return nil, &fs.PathError{Op: "mmap", Path: f.Name(), Err: fs.ErrInvalid}
+	}
 	start := position - position%int64(os.Getpagesize())
 	m, err := mmap.MapRegion(f.File, int(position+length-start), mmap.RDWR, 0, start)
 	if err != nil {
