@@ -192,10 +192,12 @@ func (f *file) ifOpen(call func() error) error {
 
 func (f *file) Sync() error {
 	if f.fresh.Load() {
-		if err := f.hold(); err != nil {
+		err := f.hold()
+		if err == nil {
+			defer f.holds.Add(-1)
+		} else if f.fresh.Load() { // Else a release has just synced it, and it needs no descriptor.
 			return err
 		}
-		defer f.holds.Add(-1)
 	}
 	return f.ifOpen(func() error {
 		f.fresh.Store(false)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -96,6 +97,24 @@ func TestWhatASyncAcknowledgesWithoutADescriptorIsDurable(t *testing.T) {
 	require.Equal(t, 1, pool.Descriptors())
 	require.NoError(t, errors.Join(f.Sync(), pool.SyncDir("/")))
 	require.Equal(t, "kept", string(disk.SyncedOnly(1).Files()["/a"]))
+}
+
+// A failed sync stops a log, so the lack of a descriptor must not fail one that has nothing left to do.
+func TestANewFilesSyncBesideItsReleaseNeedsNoDescriptor(t *testing.T) {
+	process := simfs.New(1).Start()
+	pool := budget.NewPool(process, 1, 1)
+	f := create(t, pool, "/a")
+	require.NoError(t, f.append("kept"))
+	synced := make(chan error)
+	startSync := sync.OnceFunc(func() {
+		go func() { synced <- f.Sync() }()
+		time.Sleep(20 * time.Millisecond) // This lets it begin during the release. A later one must succeed too.
+	})
+	process.Intercept(func(simfs.Op) simfs.Fault { startSync(); return simfs.Lack })
+	pool.CloseIdle()
+	pool.CloseIdle()
+	require.NoError(t, <-synced)
+	require.Zero(t, pool.Descriptors())
 }
 
 func TestFilesThatNeedNoSyncGiveUpTheirDescriptorsFirst(t *testing.T) {
