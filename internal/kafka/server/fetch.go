@@ -9,6 +9,7 @@ import (
 
 	"github.com/foldlog/foldlog/internal/engine/state"
 	"github.com/foldlog/foldlog/internal/engine/table"
+	"github.com/foldlog/foldlog/internal/format/batch"
 )
 
 // fetchRequest is a Fetch request, and the answers found for it so far.
@@ -110,7 +111,9 @@ func (c *conn) fetch(ctx context.Context, r request) error {
 			if err := c.send(ctx, c.encodeFetch(r, 0, f.topics)...); err != nil {
 				return err
 			}
-			f.each(func(_ string, p *fetchPartition) { c.checkAhead(p) })
+			if c.in.Buffered() == 0 {
+				f.each(func(_ string, p *fetchPartition) { p.checkAhead() })
+			}
 			return nil
 		}
 		seen := map[*table.Table]*state.State{}
@@ -144,20 +147,21 @@ func (c *conn) gather(f *fetchRequest) *fetchBuilder {
 	return g
 }
 
-// checkAhead checks what a consumer that is behind will ask for next, while it takes in the answer p. It
-// follows only an answer that was one range of a file, since nothing is remembered of batches that are copied.
-func (c *conn) checkAhead(p *fetchPartition) {
-	if len(p.pieces) != 1 || p.pieces[0].segment == nil || c.in.Buffered() > 0 {
+// checkAhead checks what a consumer that is behind will ask for next, while it takes in the answer p. It goes only as
+// far as the batches can plainly be sent as they are, and the next fetch deals with any others.
+func (p *fetchPartition) checkAhead() {
+	if len(p.pieces) == 0 || p.pieces[len(p.pieces)-1].segment == nil {
 		return
 	}
-	sent := p.pieces[0]
-	checked, ok := p.served.clean.from(p.state, sent.segment, sent.position)
-	lack := sent.position + 2*int64(len(sent.bytes)) - checked.Position
-	if ok && lack > 0 && checked.Offset < p.state.End {
-		g := fetchBuilder{conn: c, room: lack}
-		// The next fetch meets any error again.
-		_, _ = g.read(&fetchPartition{served: p.served, state: p.state, offset: checked.Offset, maxBytes: lack})
+	sent, clean := p.pieces[len(p.pieces)-1], &p.served.clean
+	from, ok := clean.from(p.state, sent.segment, sent.position)
+	if !ok {
+		return
 	}
+	until := sent.segment.CheckInPlace(from, p.state.End, sent.position+2*int64(len(sent.bytes)), func(b batch.Batch) bool {
+		return !p.state.Set.Hidden(b) && b.Count() > 0 && plainlyVisible(p.state, b)
+	})
+	clean.add(p.state, sent.segment, from.Position, until)
 }
 
 // awaitAny returns when a table's state is no longer the one seen, or at the deadline.

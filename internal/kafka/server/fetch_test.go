@@ -259,6 +259,26 @@ func TestAConsumerThatIsBehindFindsItsNextBatchesChecked(t *testing.T) {
 	assert.EqualValues(t, 10, checked.Offset)
 }
 
+func TestCheckingAheadPassesNothingDamagedOrHidden(t *testing.T) {
+	n := startNode(t)
+	table, padding := n.table("t", &store.Config{KeepHistory: true}), strings.Repeat(".", 1000)
+	put(t, table, "k", "first"+padding)
+	apply(t, table, func(b *store.Batch) { moveCursor(table, b) })
+	for _, value := range []string{"third", "fourth"} {
+		put(t, table, "k", value+padding)
+	}
+	require.NoError(t, table.Compact(t.Context()))
+	n.damage("fourth", "f0urth")
+
+	w := n.restart().dial()
+	for offset := range int64(3) { // Each is one batch, so the next is looked at ahead.
+		answer := w.fetch(fetchOf("t", offset, 1))
+		require.Zero(t, answer.ErrorCode)
+		assert.NotContains(t, string(answer.RecordBatches), batch.ReservedPrefix)
+	}
+	assert.Equal(t, kerr.CorruptMessage.Code, w.fetch(fetchOf("t", 3, 1<<20)).ErrorCode)
+}
+
 func TestPinnedSegmentIsNotConfusedWithItsSuccessor(t *testing.T) {
 	n := startNode(t)
 	table := n.table("t", nil)

@@ -147,6 +147,26 @@ func (s *Segment) Read(buf []byte, at Boundary, end, limit int64) ([]byte, Bound
 	return buf[:n], at, nil
 }
 
+// CheckInPlace checks the mapped batches from at that start below offset end and below position limit, without copying
+// them. It returns the boundary of the first that fails or that accept refuses, and leaves it to Read to say what is wrong.
+func (s *Segment) CheckInPlace(at Boundary, end, limit int64, accept func(batch.Batch) bool) Boundary {
+	from, memory, gaps := at, s.Memory(), s.gaps.Load()
+	err := vfs.Guard(func() error {
+		for at.Position < min(limit, int64(len(memory))) {
+			b, err := batch.Parse(memory[at.Position:])
+			if err != nil || CheckOrder(b, at.Offset, gaps) != nil || b.BaseOffset() >= end || !accept(b) {
+				break
+			}
+			at = Boundary{at.Position + int64(len(b)), b.NextOffset()}
+		}
+		return s.checkBases(from, at.Position)
+	})
+	if err != nil {
+		return from
+	}
+	return at
+}
+
 func (s *Segment) fill(buf []byte, position, n int64) ([]byte, error) {
 	buf = slices.Grow(buf[:0], int(n))[:n]
 	return buf, s.readAt(buf, position)
