@@ -168,7 +168,7 @@ func (m *Machine) loadLocked() error {
 			p.runFiles = append(p.runFiles, r.Name)
 		}
 	}
-	draft.ErasureEnd = log.Meta.Cleaning.ErasureEnd(draft.ErasureEnd)
+	draft.ErasureEnd, draft.PlainFrom = log.Meta.Cleaning.ErasureEnd(draft.ErasureEnd), draft.End
 	draft.pinnedFiles = newPinnedFiles(&m.opts, log.SegmentSet, ix.Freeze(draft.End, log.Meta.Generation))
 	if m.opts.Observer != nil {
 		m.opts.Observer.Restore(log.Meta)

@@ -202,6 +202,9 @@ func (m *Machine) applyLocked(draft *State, r *partition.Reader) error {
 		}
 		added := draft.index.Load().Active().Add(r, noteKey)
 		m.newDeadline = min(m.newDeadline, added.Deadline)
+		if added.Unusual || r.Err() != nil {
+			draft.PlainFrom = r.Batch.NextOffset()
+		}
 		if added.ErasureEnd > 0 {
 			m.erasedAt.CompareAndSwap(0, m.Clock().Now().UnixMilli())
 			draft.ErasureEnd = max(draft.ErasureEnd, added.ErasureEnd)

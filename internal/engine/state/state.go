@@ -22,6 +22,8 @@ type State struct {
 	End int64
 	// ErasureEnd is one above the last erasure.
 	ErasureEnd int64
+	// PlainFrom is an offset from which no committed record has a reserved key, or any header.
+	PlainFrom int64
 
 	vacancies *vacancies // All states that continue one load share them.
 	closed    bool

@@ -279,6 +279,34 @@ func TestCheckingAheadPassesNothingDamagedOrHidden(t *testing.T) {
 	assert.Equal(t, kerr.CorruptMessage.Code, w.fetch(fetchOf("t", 3, 1<<20)).ErrorCode)
 }
 
+func TestReservedRecordsAreHiddenHoweverTheyWereIndexed(t *testing.T) {
+	n := startNode(t)
+	for _, size := range []int{0, 1, 40, 200} { // The last is decoded while it is synced.
+		table := n.table("t", &store.Config{KeepHistory: true})
+		for _, reserved := range []func(*store.Batch){
+			func(b *store.Batch) { moveCursor(table, b) },
+			func(b *store.Batch) { b.Add(store.Record{Key: "lease", Expires: time.Now().Add(time.Hour)}) },
+		} {
+			from := table.Stats().EndOffset
+			apply(t, table, func(b *store.Batch) {
+				reserved(b)
+				for range size {
+					b.Put("k", []byte("a value of some length"))
+				}
+			})
+			put(t, table, "k", "a value of some length")
+			assert.NotContains(t, string(n.dial().fetch(fetchOf("t", from, 1<<20)).RecordBatches), batch.ReservedPrefix)
+		}
+	}
+	for range 2 { // The first opening replays the log, and the second finds it all in a run.
+		n = n.restart()
+		answer := n.dial().fetch(fetchOf("t", 0, 1<<20))
+		assert.NotEmpty(t, answer.RecordBatches)
+		assert.NotContains(t, string(answer.RecordBatches), batch.ReservedPrefix)
+		require.NoError(t, n.table("t", nil).Compact(t.Context()))
+	}
+}
+
 func TestPinnedSegmentIsNotConfusedWithItsSuccessor(t *testing.T) {
 	n := startNode(t)
 	table := n.table("t", nil)

@@ -10,7 +10,7 @@ import (
 
 // plainlyVisible reports cheaply that b has nothing to hide. False proves nothing.
 func plainlyVisible(state *state.State, b batch.Batch) bool {
-	return state.HidesOnlyInternal(b.BaseOffset()) && !b.MayHaveReserved()
+	return state.HidesOnlyInternal(b.BaseOffset()) && (b.BaseOffset() >= state.PlainFrom || !b.MayHaveReserved())
 }
 
 // batchFilter takes out of batches what clients may not see.

@@ -21,6 +21,7 @@ type addition struct {
 type Added struct {
 	ErasureEnd int64 // It is one above the last erasure, or 0.
 	Deadline   int64 // It is the earliest, or math.MaxInt64.
+	Unusual    bool  // A record may have a reserved key, or headers.
 }
 
 // Add notes the records of the batch that r has moved to, whose offsets are above all before them.
@@ -50,6 +51,7 @@ func (d *Memtable) Add(r *partition.Reader, seeKey func([]byte)) Added {
 
 // addGroup is Add for the records in the group, which it empties.
 func (d *Memtable) addGroup(seeKey func([]byte), added *Added) {
+	added.Unusual = added.Unusual || d.unusual
 	for i := range d.group {
 		a := &d.group[i]
 		d.add(a.bytes, a.tag, a.memtableEntry)
@@ -71,7 +73,7 @@ func (d *Memtable) addGroup(seeKey func([]byte), added *Added) {
 // forget empties the group, which points into a batch.
 func (d *Memtable) forget() {
 	clear(d.group)
-	d.group, d.predecoded = d.group[:0], nil
+	d.group, d.predecoded, d.unusual = d.group[:0], nil, false
 }
 
 // WorthPredecoding reports whether b is for Predecode. Fewer records would not repay starting the disk
@@ -97,6 +99,7 @@ func (d *Memtable) Predecode(r *partition.Reader) {
 func (d *Memtable) gather(r *partition.Reader) bool {
 	slots, first := *d.slots.Load(), len(d.group)
 	for len(d.group) < first+lookahead && r.NextInBatch() {
+		d.unusual = d.unusual || len(r.Headers) > 0 || batch.Reserved(r.Key)
 		if r.Key == nil || isDerived(r.Key) { // Only a broker's other clients could write such a key.
 			continue
 		}

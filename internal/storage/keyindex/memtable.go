@@ -35,6 +35,7 @@ type Memtable struct {
 	// Only the goroutine that adds uses these.
 	group      []addition
 	predecoded batch.Batch // whose records group holds, if not nil
+	unusual    bool        // This is Added.Unusual of the records gathered for the group.
 }
 
 type memtableKey struct {
