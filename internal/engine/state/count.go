@@ -20,7 +20,7 @@ func (m *Machine) CountKeys(s *State) (int64, error) {
 	return m.keyCount.count(s)
 }
 
-// recountUpTo is that of keyindex.Output. By default an index that large is counted in about half a second.
+// recountUpTo is that of keyindex.Output. By default an index that large is counted in about a second.
 func (m *Machine) recountUpTo() int64 {
 	if m.keyCount.wanted.Load() {
 		return 0

@@ -194,10 +194,15 @@ func liveIn(runs []*Run, start int64) (int64, error) {
 // EachLive visits the latest version of every key, cursors aside, that has a value in the log from
 // start to end.
 func (ix *Index) EachLive(start, end int64, visit func(Version)) error {
-	it := ix.Iterate(Range{}, end)
+	it, plain := ix.Iterate(Range{}, end), Page{Size: blockEntries}
 	for it.Next() {
 		if it.Version.Live(start) && !batch.Reserved(it.Key) {
 			visit(it.Version)
+		}
+		plain.Reset()
+		it.TakePlain(&plain, start)
+		for i := range plain.Entries {
+			visit(plain.Entries[i].Version)
 		}
 	}
 	return it.Err()
