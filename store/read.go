@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"math"
@@ -88,7 +87,10 @@ func (t *Table) history(key string, from, end int64, reverse bool) iter.Seq2[Rec
 		}
 		known := false
 		for v, err := range s.Versions(key, from, end, reverse) {
-			if err := cmp.Or(err, t.states().Closed()); err != nil {
+			if err == nil {
+				err = t.states().Closed()
+			}
+			if err != nil {
 				return err
 			}
 			var r Record
