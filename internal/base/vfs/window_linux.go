@@ -43,9 +43,9 @@ type osWindow struct {
 
 func (w *osWindow) Write(p []byte, position int64) error {
 	// The next lock would wait for a copy that misses the cache, so this asks for what later writes will reach.
-	const ahead, cacheLine = 1 << 10, 64
+	const ahead = 1 << 10
 	at := position - w.start
-	for i := int64(0); i < min(int64(len(p)), ahead); i += cacheLine {
+	for i := int64(0); i < min(int64(len(p)), ahead); i += prefetch.LineBytes {
 		prefetch.Bytes(w.bytes, at+ahead+i)
 	}
 	return Guard(func() error { copy(w.bytes[at:][:len(p)], p); return nil })

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"iter"
 	"math"
-	"unsafe"
 
 	"github.com/foldlog/foldlog/internal/base/vfs"
 	"github.com/foldlog/foldlog/internal/format/batch"
@@ -68,7 +67,7 @@ func (s *State) IsValueAt(r *batch.Record, end int64) (bool, error) {
 
 // IsLatest reports whether the record at an offset, which has that key, is the key's last below end.
 func (s *State) IsLatest(key []byte, offset, end int64) (latest bool, _ error) {
-	name := view(key)
+	name := keyindex.AsString(key)
 	err := s.withIndex(func(ix *keyindex.Index) (err error) {
 		v, certainty := ix.Guess(name, end)
 		if certainty == keyindex.IfKeyMatches && v.Offset == offset {
@@ -244,6 +243,3 @@ func (s *State) missing(v keyindex.Version) error {
 func (s *State) segmentOf(v keyindex.Version) *segment.Segment {
 	return s.Set.Segments[s.Set.Find(v.Offset)]
 }
-
-// view returns bytes as a string, for a use that ends before they change.
-func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

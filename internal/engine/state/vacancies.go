@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/foldlog/foldlog/internal/format/batch"
+	"github.com/foldlog/foldlog/internal/storage/keyindex"
 )
 
 const (
@@ -113,7 +114,7 @@ func (s vacancySet) precedes(state *State) bool {
 func (s vacancySet) advance(state *State) vacancySet {
 	set, shared := vacancySet{state.Start(), state.End, s.ranges}, true
 	ok := len(s.ranges) == 0 || s.end == state.End || state.index.Load().EachValueIn(s.end, state.End, func(key []byte) {
-		if i, inside := set.find(view(key)); inside && !batch.Reserved(key) {
+		if i, inside := set.find(keyindex.AsString(key)); inside && !batch.Reserved(key) {
 			if shared {
 				set.ranges, shared = slices.Clone(set.ranges), false
 			}
@@ -182,7 +183,7 @@ func (k *streak) pass(s *State, key []byte) (vacancy, bool) {
 		k.first = append(k.first[:0], key...)
 	}
 	k.last = append(k.last[:0], key...)
-	return k.vacancyAt(s, view(key))
+	return k.vacancyAt(s, keyindex.AsString(key))
 }
 
 func (k *streak) vacancyAt(s *State, key string) (vacancy, bool) {

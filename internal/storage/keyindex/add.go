@@ -168,7 +168,7 @@ func (d *Memtable) add(key []byte, tag uint64, entry memtableEntry) {
 
 // intern returns the id of a key, which may be new.
 func (d *Memtable) intern(key []byte, tag uint64) uint32 {
-	id, slot := d.probe(tag, view(key))
+	id, slot := d.probe(tag, AsString(key))
 	if id != 0 {
 		return id
 	}

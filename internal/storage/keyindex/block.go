@@ -226,7 +226,7 @@ func (r *Run) search(key string, offset int64) (int64, error) {
 
 // before reports whether one version sorts before another.
 func before(key []byte, offset int64, otherKey string, otherOffset int64) bool {
-	order := strings.Compare(view(key), otherKey)
+	order := strings.Compare(AsString(key), otherKey)
 	return order < 0 || order == 0 && offset < otherOffset
 }
 

@@ -71,7 +71,7 @@ func (t *tally) add(key []byte, kind Kind) {
 	if kind.HasValue() {
 		t.keys++
 	}
-	k := tallied{view(key), xxhash.Sum64(key)}
+	k := tallied{AsString(key), xxhash.Sum64(key)}
 	for i := range t.cursors {
 		t.cursors[i].run.prefetch(k.key, k.hash)
 	}
@@ -164,7 +164,7 @@ func (c *Counter) count(d *Memtable, e *memtableEntry, below *Index) (err error)
 	}
 	replaced := d.version(d.entry(e.previous))
 	if e.previous == 0 {
-		replaced, err = below.Latest(view(key), e.offset)
+		replaced, err = below.Latest(AsString(key), e.offset)
 		if err != nil {
 			return err
 		}

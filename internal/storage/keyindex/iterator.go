@@ -211,7 +211,7 @@ func (s *source) leaveBlock(end int64, reverse bool) {
 	if !s.crossBlock() || !bytes.Equal(s.cursor.key(), s.key) {
 		return
 	}
-	key := view(s.key)
+	key := AsString(s.key)
 	s.version, _ = s.latest(key, end) // The cursor keeps the error.
 	if reverse {
 		s.seek(key, 0)

@@ -163,5 +163,5 @@ func (d *Memtable) appendVersions(page []Version, keyID uint32, from, end int64,
 	return page
 }
 
-// view returns bytes as a string, for a use that ends before they change.
-func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+// AsString returns bytes as a string, for a use that ends before they change.
+func AsString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

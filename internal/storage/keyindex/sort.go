@@ -67,7 +67,7 @@ func (s *sorter) sortFrom(words []uint64, depth int) {
 	longer := false
 	for i, word := range words {
 		tail := s.tail(word, depth)
-		words[i], longer = headOf(view(tail))&^s.idMask|word&s.idMask, longer || len(tail) > 0
+		words[i], longer = headOf(AsString(tail))&^s.idMask|word&s.idMask, longer || len(tail) > 0
 	}
 	if !longer {
 		s.sortByKey(words)

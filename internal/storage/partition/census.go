@@ -1,6 +1,6 @@
 package partition
 
-import "github.com/foldlog/foldlog/internal/storage/segment"
+import "github.com/foldlog/foldlog/internal/storage/locator"
 
 const (
 	// maxCensusBytes bounds a census's bits, of which there is one for each offset.
@@ -36,25 +36,21 @@ func (c *Census) MayHave(offset int64) bool {
 	if l := seg.Locator.Current(); seg.Generation > 0 && l != nil {
 		r.lookups++
 		if r.lookups == l.Lines/linesPerLookup+1 {
-			c.read(seg, r)
+			c.read(l, r)
 		}
 	}
 	return c.log.MayHave(offset, 0)
 }
 
 // read leaves the roster as it is if there is no room or the locator is damaged, which a lookup then deals with.
-func (c *Census) read(seg *segment.Segment, r *roster) {
-	l := seg.Locator.Current()
-	if l == nil || r.end != 0 {
-		return
-	}
-	size := (l.End-seg.Base)/8 + 1
+func (c *Census) read(l *locator.Locator, r *roster) {
+	size := (l.End-l.Base)/8 + 1
 	if size <= 0 || size > maxCensusBytes-c.bytes {
 		return
 	}
 	present := make([]byte, size)
 	err := l.EachOffset(func(offset int64) {
-		at := offset - seg.Base
+		at := offset - l.Base
 		present[at/8] |= 1 << (at % 8)
 	})
 	if err == nil {
