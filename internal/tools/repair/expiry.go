@@ -16,18 +16,14 @@ func recallDeadlines(ctx context.Context, l *partition.Log) error {
 		return err
 	}
 	defer log.Release()
-	for r := partition.NewReader(log.Start()); ; {
-		more, err := r.Fill(log)
-		if !more {
-			return err
-		}
-		for r.NextBatch() {
-			if r.Batch.HasDeadline() {
-				return l.UpdateMeta(func(m *logmeta.Meta) { m.Expiry.Used = true })
-			}
-		}
-		if err := cmp.Or(r.Err(), ctx.Err()); err != nil {
-			return err
-		}
+	var found bool
+	var stopped error
+	err = log.EachBatch(log.Start(), func(r *partition.Reader) bool {
+		found, stopped = r.Batch.HasDeadline(), ctx.Err()
+		return !found && stopped == nil
+	})
+	if !found {
+		return cmp.Or(err, stopped)
 	}
+	return l.UpdateMeta(func(m *logmeta.Meta) { m.Expiry.Used = true })
 }
